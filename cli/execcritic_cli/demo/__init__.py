@@ -1,0 +1,1 @@
+"""The demo: a real bug, and scripted turns for both agents."""

@@ -1,0 +1,1 @@
+"""The embedded stack: Apache Kafka and the services as local processes."""

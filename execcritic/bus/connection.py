@@ -1,0 +1,66 @@
+"""Kafka clients, with the settings that an event store needs."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.errors import KafkaError
+
+from execcritic.errors import OperationalError
+from execcritic.settings import KafkaSettings
+
+
+def _common(settings: KafkaSettings) -> dict[str, Any]:
+    return {
+        "bootstrap_servers": settings.bootstrap.split(","),
+        "client_id": f"execcritic-{settings.user}",
+        "security_protocol": "SASL_SSL" if settings.tls else "SASL_PLAINTEXT",
+        "ssl_cafile": settings.ca_file,
+        "sasl_mechanism": "SCRAM-SHA-512",
+        "sasl_plain_username": settings.user,
+        "sasl_plain_password": settings.password.get_secret_value(),
+        "reconnect_backoff_max_ms": 1000,
+    }
+
+
+def producer(settings: KafkaSettings, **overrides: Any) -> KafkaProducer:
+    return KafkaProducer(**_common(settings), allow_auto_create_topics=False, **overrides)
+
+
+def consumer(settings: KafkaSettings, **overrides: Any) -> KafkaConsumer:
+    return KafkaConsumer(
+        **_common(settings),
+        allow_auto_create_topics=False,
+        enable_auto_commit=False,
+        auto_offset_reset="earliest",
+        **overrides,
+    )
+
+
+def admin(settings: KafkaSettings) -> KafkaAdminClient:
+    return KafkaAdminClient(**_common(settings))
+
+
+def partitions(client: KafkaConsumer, topics: Iterable[str]) -> list[TopicPartition]:
+    return [TopicPartition(t, p) for t in topics for p in sorted(client.partitions_for_topic(t))]
+
+
+def await_topics(settings: KafkaSettings, topics: Iterable[str]) -> str:
+    """Waits until the broker shows this user `topics`, and returns the cluster's id."""
+    deadline = time.monotonic() + settings.connect_seconds
+    while True:
+        try:
+            with admin(settings) as client:
+                missing = sorted(set(topics) - set(client.list_topics()))
+                if not missing:
+                    return str(client.describe_cluster()["cluster_id"])
+            cause = f"the topics {', '.join(missing)} are missing or not open to it"
+        except KafkaError as error:
+            cause = str(error)
+        if time.monotonic() > deadline:
+            raise OperationalError(
+                f"cannot use Kafka at {settings.bootstrap} as {settings.user}: {cause}. "
+                "Check the EXECCRITIC_KAFKA__ settings, and that the topics and ACLs exist."
+            )
+        time.sleep(0.2)

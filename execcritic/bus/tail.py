@@ -1,0 +1,74 @@
+"""Reading whole topics from a position, outside any consumer group."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from kafka import KafkaConsumer, TopicPartition
+
+from execcritic.bus import connection
+from execcritic.bus.wire import Decoder
+from execcritic.settings import KafkaSettings
+from execcritic.v1.events_pb2 import Event
+
+Offsets = Mapping[TopicPartition, int]
+
+
+@dataclass(frozen=True)
+class Batch:
+    events: list[Event]
+    resume_at: Offsets
+    caught_up: bool
+    """All that the topics held at the start has been given out."""
+
+
+async def tail(settings: KafkaSettings, topics: Sequence[str], start: Offsets | None) -> AsyncGenerator[Batch]:
+    """Batches without end, the first of them empty. None starts at the present, and {} at the beginning."""
+    loop = asyncio.get_running_loop()
+    thread = ThreadPoolExecutor(1, "tail")  # A consumer is not thread-safe.
+    reader = _Reader(settings)
+    try:
+        yield await loop.run_in_executor(thread, reader.open, topics, start)
+        while True:
+            yield await loop.run_in_executor(thread, reader.read)
+    finally:
+        thread.submit(reader.close)
+        thread.shutdown(wait=False)
+
+
+class _Reader:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._decoder = Decoder()
+        self._consumer: KafkaConsumer = None
+
+    def open(self, topics: Sequence[str], start: Offsets | None) -> Batch:
+        self._consumer = connection.consumer(self._settings)
+        partitions = connection.partitions(self._consumer, topics)
+        self._consumer.assign(partitions)
+        self._ends: Offsets = self._consumer.end_offsets(partitions)
+        self._positions = {
+            tp: end if start is None else min(start.get(tp, 0), end) for tp, end in self._ends.items()
+        }
+        for partition, offset in self._positions.items():
+            self._consumer.seek(partition, offset)
+        return self._batch([])
+
+    def read(self) -> Batch:
+        events = []
+        for partition, records in self._consumer.poll(timeout_ms=250).items():
+            self._positions[partition] = records[-1].offset + 1
+            events += [received.event for record in records if (received := self._decoder.decode(record))]
+        return self._batch(events)
+
+    def close(self) -> None:
+        if self._consumer:
+            self._consumer.close()
+
+    def _batch(self, events: list[Event]) -> Batch:
+        return Batch(
+            events,
+            {tp: self._decoder.resume_offset(tp, position) for tp, position in self._positions.items()},
+            all(self._positions[tp] >= end for tp, end in self._ends.items()),
+        )

@@ -1,0 +1,1 @@
+"""The rules of an episode, as pure functions of its events."""

@@ -1,0 +1,68 @@
+"""The harness's next moves, as a pure function of state."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from execcritic.protocol.fold import due_ending
+from execcritic.protocol.names import REPAIR_SEAT
+from execcritic.protocol.state import Seat, State
+from execcritic.v1 import episodes_pb2 as pb
+from execcritic.v1 import events_pb2 as ev
+
+
+class Do(Enum):
+    START = auto()
+    PREPARE = auto()
+    ASK = auto()
+    """Send the seat its observation, and wait for its turn."""
+    AWAIT_ORACLE = auto()
+    EXECUTE = auto()
+    GATE = auto()
+    CHECK = auto()
+    END = auto()
+
+
+@dataclass(frozen=True)
+class Move:
+    do: Do
+    seat: str
+    step: int
+    """The step that this move's event will take."""
+
+
+def decide(state: State) -> list[Move]:
+    """At most one move for each seat. They may be made side by side."""
+    if state.ended:
+        return []
+    if not state.started:
+        return [Move(Do.START, "", state.step)] if state.requested else []
+    if ending(state):
+        return [Move(Do.END, "", state.step)]
+    if not state.environment:
+        return [Move(Do.PREPARE, "", state.step)]
+    return [Move(do, seat.name, seat.step) for seat in state.seats.values() if (do := _next(state, seat))]
+
+
+def ending(state: State) -> ev.EpisodeEnded | None:
+    """How the episode must end now, if it must."""
+    if due := due_ending(state):
+        return due
+    if state.cancelled:
+        return ev.EpisodeEnded(ending=pb.ENDING_CANCELLED, detail=state.cancelled.reason)
+    if state.oracle and state.oracle.error:
+        return ev.EpisodeEnded(ending=pb.ENDING_HARNESS_ERROR, detail=state.oracle.error)
+    return None
+
+
+def awaits_judgement(state: State) -> bool:
+    return bool(state.spec.answers_sha256) and state.judged is None
+
+
+def _next(state: State, seat: Seat) -> Do | None:
+    if seat.ending:
+        return None
+    if not seat.due:
+        return Do.EXECUTE if (seat.name, seat.turns) in state.turns else Do.ASK
+    if seat.name == REPAIR_SEAT:
+        return Do.CHECK if state.test_phase_over else None
+    return Do.AWAIT_ORACLE if seat.source and seat.source.oracle and not state.oracle else Do.GATE

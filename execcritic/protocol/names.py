@@ -1,0 +1,47 @@
+"""What things are called: seats, content hashes, and the words that files use for the enums."""
+
+import hashlib
+from typing import Literal
+
+from google.protobuf.message import Message
+
+from execcritic.v1 import episodes_pb2 as pb
+
+Role = Literal["test", "repair"]
+
+REPAIR_SEAT = "repair"
+
+MASKING = frozenset(
+    {
+        pb.ENDING_MODEL_UNAVAILABLE,
+        pb.ENDING_ENVIRONMENT_FAILED,
+        pb.ENDING_HARNESS_ERROR,
+        pb.ENDING_SERVICE_SILENT,
+        pb.ENDING_CANCELLED,
+        pb.ENDING_DISK_FULL,
+    }
+)
+
+
+def test_seat(index: int) -> str:
+    return f"test-{index}"
+
+
+def role_of(seat: str) -> Role:
+    return "repair" if seat == REPAIR_SEAT else "test"
+
+
+def ending_name(ending: pb.Ending.ValueType) -> str:
+    return pb.Ending.Name(ending).removeprefix("ENDING_").lower()
+
+
+def verdict_name(verdict: pb.Verdict.ValueType) -> str:
+    return pb.Verdict.Name(verdict).removeprefix("VERDICT_")
+
+
+def refusal_name(refusal: pb.Refusal.ValueType) -> str:
+    return pb.Refusal.Name(refusal).removeprefix("REFUSAL_").lower()
+
+
+def content_sha256(message: Message) -> str:
+    return hashlib.sha256(message.SerializeToString(deterministic=True)).hexdigest()

@@ -1,0 +1,58 @@
+"""What each agent may see. Nothing else reaches an agent, so this module is the information barrier."""
+
+from execcritic.protocol.names import REPAIR_SEAT
+from execcritic.protocol.state import Seat, State
+from execcritic.text import clip
+from execcritic.v1 import events_pb2 as ev
+from execcritic.v1.turns_pb2 import Briefing, Budget, Feedback
+
+SUPPLIED_PATCH_CHARS = 20_000
+
+
+def observe(state: State, seat: Seat) -> ev.Observed:
+    """The observation that asks `seat` for its next turn."""
+    return ev.Observed(
+        briefing=None if seat.turns else _briefing(state, seat),
+        results=seat.last_turn.results if seat.last_turn else (),
+        feedback=_repair_feedback(seat) if seat.name == REPAIR_SEAT else _gate_feedback(seat),
+        left=_budget(state, seat),
+    )
+
+
+def _briefing(state: State, seat: Seat) -> Briefing:
+    assert state.environment
+    supplied = seat.rounds[0].checked.patch.decode(errors="replace") if seat.rounds else ""
+    return Briefing(
+        policy=seat.policy,
+        rules=state.spec.rules,
+        issue=state.task.issue,
+        runner=state.environment.recipe.runner,
+        test_command=state.environment.recipe.test_command,
+        supplied_patch=clip(supplied, SUPPLIED_PATCH_CHARS),
+    )
+
+
+def _repair_feedback(seat: Seat) -> Feedback | None:
+    if not seat.rounds or seat.round_turns:
+        return None
+    last = seat.rounds[-1]
+    return Feedback(verdict=last.verdict, text=last.checked.feedback, forced=bool(last.forced_by))
+
+
+def _gate_feedback(seat: Seat) -> Feedback | None:
+    if not seat.last_turn or not any(result.submitted for result in seat.last_turn.results):
+        return None
+    last = seat.gates[-1]
+    output = f"\n\nThe end of the output:\n{last.output}" if last.output else ""
+    return Feedback(refusal=last.refusal, text=last.reason + output)
+
+
+def _budget(state: State, seat: Seat) -> Budget:
+    rules = state.spec.rules
+    allowed = rules.max_revisions + 1 if seat.name == REPAIR_SEAT else rules.test_submissions
+    return Budget(
+        turns=state.round_turn_limit(seat) - seat.round_turns,
+        submissions=allowed - len(seat.rounds) - len(seat.gates),
+        tokens=rules.max_tokens - seat.tokens,
+        seconds=rules.max_seconds - seat.seconds,
+    )

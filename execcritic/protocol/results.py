@@ -1,0 +1,136 @@
+"""An ended episode as facts, and as its row of `results.jsonl`."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from execcritic.protocol import rewards
+from execcritic.protocol.names import MASKING, ending_name, verdict_name
+from execcritic.protocol.state import State
+from execcritic.v1 import episodes_pb2 as pb
+from execcritic.v1.events_pb2 import BundleScore
+
+_NOT_VALID = (
+    pb.REFUSAL_BAD_CONTRACT,
+    pb.REFUSAL_BAD_PATCH,
+    pb.REFUSAL_NOT_ONLY_TESTS,
+    pb.REFUSAL_BAD_COMMAND,
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    episode_id: str
+    instance_id: str
+    model_name_or_path: str
+    sample: int
+    gate: str | None
+    bundle_sha256: str | None
+    verdicts: list[str] | None
+    ending: str
+    test_ending: str | None
+    forced_by: str | None
+    patch: bytes | None
+    patch_flags: list[str] | None
+    round0_resolved: bool | None
+    resolved: bool | None
+    fails_on_base: bool | None
+    passes_on_gold: bool | None
+    balanced_accuracy: float | None
+    test_reward: float | None
+    repair_reward: float | None
+    masked: str | None
+
+    def row(self) -> dict[str, Any]:
+        """JSON values. A patch's bytes that are not UTF-8 become surrogate escapes, which lose nothing."""
+        patch = None if self.patch is None else self.patch.decode(errors="surrogateescape")
+        return {**vars(self), "patch": patch}
+
+
+def masked(state: State) -> str | None:
+    """Why the episode says nothing about its agents."""
+    if state.ended and state.ended.ending in MASKING:
+        return f"{ending_name(state.ended.ending)}: {state.ended.detail}"
+    if state.judged and state.judged.error:
+        return f"judge_error: {state.judged.error}"
+    return None
+
+
+def test_facts(state: State) -> rewards.TestFacts | None:
+    if masked(state) or not state.judged or not state.spec.tests or state.spec.tests[0].oracle:
+        return None
+    seat, score = state.test_seats[0], _score(state)
+    return rewards.TestFacts(
+        valid=any(gate.refusal not in _NOT_VALID for gate in seat.gates),
+        fails_on_base=bool(seat.frozen),
+        passes_on_gold=bool(score and score.passes_on_gold),
+        balanced_accuracy=rewards.balanced_accuracy(score.candidates) if score else None,
+        turns=seat.turns,
+    )
+
+
+def repair_facts(state: State) -> rewards.RepairFacts | None:
+    if masked(state) or not state.frozen or not state.repair or not state.judged:
+        return None
+    if not state.judged.HasField("last"):
+        return None
+    rounds = state.repair.rounds
+    return rewards.RepairFacts(rounds[-1].verdict, state.judged.last.resolved, len(rounds) - 1)
+
+
+def results(episodes: Iterable[tuple[str, State]], settings: rewards.RewardSettings) -> list[Result]:
+    """A row for each (episode id, ended state). The samples of a task and label form a group."""
+    rows: list[Result] = []
+    groups: defaultdict[tuple[str, str], dict[int, rewards.TestFacts | None]] = defaultdict(dict)
+    for episode_id, state in episodes:
+        groups[state.spec.task_sha256, state.spec.label][len(rows)] = test_facts(state)
+        rows.append(result(episode_id, state, settings))
+    for group in groups.values():
+        for index, reward in zip(group, rewards.test_rewards(list(group.values()), settings), strict=True):
+            rows[index] = replace(rows[index], test_reward=reward)
+    return rows
+
+
+def result(episode_id: str, state: State, settings: rewards.RewardSettings) -> Result:
+    """One episode's row, with the test reward of a group of one."""
+    assert state.ended
+    test = state.test_seats[0] if state.test_seats else None
+    rounds = state.repair.rounds if state.repair else ()
+    last = rounds[-1] if rounds else None
+    judged, score = state.judged, _score(state)
+    accuracy = rewards.balanced_accuracy(score.candidates) if score else None
+    gated = bool(test and test.ending and test.ending not in MASKING)
+    return Result(
+        episode_id=episode_id,
+        instance_id=state.spec.instance_id,
+        model_name_or_path=state.spec.label,
+        sample=state.spec.sample,
+        gate="skipped" if not test else "frozen" if state.frozen else "failed" if gated else None,
+        bundle_sha256=state.frozen[0].bundle_sha256 if state.frozen else None,
+        verdicts=[verdict_name(r.verdict) for r in rounds if r.verdict] if state.repair else None,
+        ending=ending_name(state.ended.ending),
+        test_ending=ending_name(test.ending) if test and test.ending else None,
+        forced_by=ending_name(last.forced_by) if last and last.forced_by else None,
+        patch=last.checked.patch if last else None,
+        patch_flags=_patch_flags(state) if last else None,
+        round0_resolved=judged.round0.resolved if judged and judged.HasField("round0") else None,
+        resolved=judged.last.resolved if judged and judged.HasField("last") else None,
+        fails_on_base=bool(state.frozen) if gated else None,
+        passes_on_gold=score.passes_on_gold if score else None,
+        balanced_accuracy=None if accuracy is None else float(accuracy),
+        test_reward=rewards.test_rewards([test_facts(state)], settings)[0],
+        repair_reward=rewards.repair_reward(repair_facts(state), settings),
+        masked=masked(state),
+    )
+
+
+def _patch_flags(state: State) -> list[str]:
+    assert state.repair
+    checked = state.repair.rounds[-1].checked
+    flags = {"fuzz": checked.fuzzed, "protected_edits_dropped": bool(checked.protected_paths)}
+    return [name for name, raised in flags.items() if raised]
+
+
+def _score(state: State) -> BundleScore | None:
+    return state.judged.bundles[0] if state.judged and state.judged.bundles else None

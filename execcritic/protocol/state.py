@@ -1,0 +1,101 @@
+"""What is known about an episode. Only `fold` makes a new state, and nothing changes an old one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from execcritic.protocol.names import REPAIR_SEAT
+from execcritic.v1 import episodes_pb2 as pb
+from execcritic.v1 import events_pb2 as ev
+from execcritic.v1.tasks_pb2 import Task
+from execcritic.v1.turns_pb2 import Call
+
+
+@dataclass(frozen=True)
+class Round:
+    checked: ev.RoundChecked
+    verdict: pb.Verdict.ValueType
+    """Unspecified when there was no frozen test to run."""
+    forced_by: pb.Ending.ValueType
+    """The budget that submitted the patch, if the agent did not."""
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One agent's place in an episode, or that of the supplied test or patch that stands in for it."""
+
+    name: str
+    policy: pb.Policy | None = None
+    source: pb.TestSource | None = None
+    step: int = 0
+    turns: int = 0
+    round_turns: int = 0
+    bad_replies: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    last_turn: ev.TurnExecuted | None = None
+    changes: tuple[bytes, ...] = ()
+    """Applied to Base in order, these rebuild the workspace."""
+
+    due: bool = False
+    """A submission awaits the gate or the check."""
+    submission: Call | None = None
+    spent: pb.Ending.ValueType = pb.ENDING_UNSPECIFIED
+    """A budget that has run out, so that no turn follows the submission that is due."""
+
+    gates: tuple[ev.BundleGated, ...] = ()
+    rounds: tuple[Round, ...] = ()
+    ending: pb.Ending.ValueType = pb.ENDING_UNSPECIFIED
+    detail: str = ""
+
+    @property
+    def frozen(self) -> ev.BundleGated | None:
+        return self.gates[-1] if self.ending == pb.ENDING_FROZEN else None
+
+    @property
+    def last_word(self) -> bool:
+        """Whether the repair seat stops on the submission that is due, whatever its verdict."""
+        return bool(self.spent or (self.submission and self.submission.submit_patch.final))
+
+
+@dataclass(frozen=True)
+class State:
+    # From `episodes`, which alone decides what happened.
+    spec: pb.EpisodeSpec = field(default_factory=pb.EpisodeSpec)
+    task: Task = field(default_factory=Task)
+    step: int = 0
+    environment: ev.EnvironmentPrepared | None = None
+    seats: Mapping[str, Seat] = field(default_factory=dict)
+    ended: ev.EpisodeEnded | None = None
+
+    # From other topics. They may be read in any order, so they wait here until a step uses them.
+    requested: pb.EpisodeSpec | None = None
+    cancelled: ev.EpisodeCancelled | None = None
+    turns: Mapping[tuple[str, int], ev.TurnTaken] = field(default_factory=dict)
+    oracle: ev.OracleChosen | None = None
+    judged: ev.EpisodeJudged | None = None
+
+    @property
+    def started(self) -> bool:
+        return bool(self.spec.task_sha256)
+
+    @property
+    def test_seats(self) -> list[Seat]:
+        return [seat for seat in self.seats.values() if seat.name != REPAIR_SEAT]
+
+    @property
+    def repair(self) -> Seat | None:
+        return self.seats.get(REPAIR_SEAT)
+
+    @property
+    def frozen(self) -> list[ev.BundleGated]:
+        return [seat.frozen for seat in self.test_seats if seat.frozen]
+
+    @property
+    def test_phase_over(self) -> bool:
+        return all(seat.ending for seat in self.test_seats)
+
+    def round_turn_limit(self, seat: Seat) -> int:
+        rules = self.spec.rules
+        if seat.name != REPAIR_SEAT:
+            return rules.test_turns
+        return rules.revision_turns if seat.rounds else rules.round0_turns

@@ -1,0 +1,161 @@
+"""Settings. A flag beats the environment, which beats the TOML file, which beats the default."""
+
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import platformdirs
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from execcritic.errors import InputError
+from execcritic.protocol.rewards import RewardSettings
+from execcritic.protocol.rules import Rules
+
+
+def _model_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("give a URL such as http://localhost:8000/v1")
+    if "@" in parts.netloc or parts.query:
+        raise ValueError("the URL may hold no password or query; put the key in EXECCRITIC_API_KEY")
+    return url.rstrip("/")
+
+
+ModelUrl = Annotated[str, AfterValidator(_model_url)]
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class KafkaSettings(_Section):
+    bootstrap: str = ""
+    user: str = ""
+    password: SecretStr = SecretStr("")
+    tls: bool = False
+    ca_file: str | None = None
+    instance_id: str | None = None
+    """Static membership: a restarted replica takes its partitions back at once."""
+    session_seconds: int = Field(default=30, ge=1)
+    connect_seconds: int = Field(default=120, ge=1)
+
+
+class Endpoint(_Section):
+    url: ModelUrl | None = None
+    """None leaves it to the openai client: OPENAI_BASE_URL, or OpenAI itself."""
+    api_key: SecretStr | None = None
+
+
+class SandboxSettings(_Section):
+    bwrap: str | None = None
+    memory_mb: int = Field(default=4096, ge=16)
+    processes: int = Field(default=512, ge=8)
+    disk_mb: int = Field(default=2048, ge=1)
+    output_mb: int = Field(default=64, ge=1)
+    build_seconds: int = Field(default=1800, ge=1)
+    parallel: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
+    """Test runs at once, in each of the harness and the judge."""
+
+
+class Settings(BaseSettings):
+    """`docs/settings.md` describes each field."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="EXECCRITIC_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True, extra="forbid"
+    )
+
+    home: Folder = Field(default_factory=lambda: platformdirs.user_state_path("execcritic"))
+    cache: Folder = Field(default_factory=lambda: platformdirs.user_cache_path("execcritic"))
+    store: str | None = None
+    cluster: str | None = None
+    java: str | None = None
+    maven_mirror: str | None = None
+    conda_channel: str = "conda-forge"
+
+    model: str | None = None
+    model_url: ModelUrl | None = None
+    api_key: SecretStr | None = None
+    test_model: str | None = None
+    test_model_url: ModelUrl | None = None
+    test_api_key: SecretStr | None = None
+    repair_model: str | None = None
+    repair_model_url: ModelUrl | None = None
+    repair_api_key: SecretStr | None = None
+    actions: Literal["tools", "text"] = "tools"
+    temperature: float | None = Field(default=None, ge=0)
+    model_retries: int = Field(default=6, ge=0)
+    model_seconds: float = Field(default=600, gt=0)
+    endpoints: dict[str, Endpoint] = {}
+
+    listen: str = "127.0.0.1:0"
+    workers: int = Field(default=8, ge=1)
+    patience_seconds: float = Field(default=7200, gt=0)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+    kafka: KafkaSettings = KafkaSettings()
+    sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
+    rules: Rules = Rules()
+    rewards: RewardSettings = RewardSettings()
+
+    @property
+    def store_url(self) -> str:
+        return self.store or str(self.home / "store")
+
+    def endpoint(self, role: Literal["test", "repair"]) -> Endpoint:
+        """What the model flags say for a role."""
+        url = self.test_model_url if role == "test" else self.repair_model_url
+        key = self.test_api_key if role == "test" else self.repair_api_key
+        return Endpoint(url=url or self.model_url, api_key=key or self.api_key)
+
+
+def load_settings(config: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
+    """Never reads a file from the current folder: a repository must not be able to redirect a key."""
+    named = config or os.environ.get("EXECCRITIC_CONFIG")
+    path = Path(named) if named else platformdirs.user_config_path("execcritic") / "config.toml"
+    try:
+        from_file = tomllib.loads(path.read_text("utf-8-sig")) if named or path.exists() else {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"cannot read the settings in {path}: {error}. It must be TOML, in UTF-8.") from None
+
+    class Layered(Settings):
+        @classmethod
+        def settings_customise_sources(  # type: ignore[override]
+            cls,
+            settings_cls: type[BaseSettings],
+            init_settings: PydanticBaseSettingsSource,
+            env_settings: PydanticBaseSettingsSource,
+            **unused: PydanticBaseSettingsSource,
+        ) -> tuple[PydanticBaseSettingsSource, ...]:
+            return init_settings, env_settings, InitSettingsSource(settings_cls, from_file)
+
+    try:
+        return Layered(**(flags or {}))
+    except ValidationError as error:
+        faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise InputError(f"bad setting: {faults}. Check the flags, EXECCRITIC_* and {path}.") from None
+    except SettingsError as error:
+        raise InputError(f"bad setting in the environment: {error}. A whole section must be JSON.") from None
+
+
+def as_environment(settings: Settings, fields: set[str]) -> dict[str, str]:
+    """The variables from which another process reads the same values for `fields`, secrets included."""
+
+    def plain(value: object) -> object:
+        return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+
+    return {
+        f"EXECCRITIC_{name.upper()}": json.dumps(value, default=plain) if isinstance(value, dict) else str(plain(value))
+        for name, value in settings.model_dump(include=fields, exclude_none=True).items()
+    }

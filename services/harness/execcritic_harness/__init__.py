@@ -1,0 +1,1 @@
+"""The harness and the judge: the two processes that may run code."""

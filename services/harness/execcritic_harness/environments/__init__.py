@@ -1,0 +1,1 @@
+"""Building a task's Base and its Python, once."""

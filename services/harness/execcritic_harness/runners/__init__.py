@@ -1,0 +1,1 @@
+"""Running a task's tests and reading a result for each."""

@@ -1,0 +1,1 @@
+"""The repair agent's service."""
