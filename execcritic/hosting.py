@@ -42,7 +42,10 @@ class Service:
     background: Sequence[Callable[[], Coroutine[None, None, None]]] = ()
 
 
-def serve(user: str, settings: Settings, build: Callable[[Host], Awaitable[Service]]) -> None:
+Build = Callable[[Host, contextlib.AsyncExitStack], Awaitable[Service]]
+
+
+def serve(user: str, settings: Settings, build: Build) -> None:
     if not settings.kafka.bootstrap:
         raise InputError(
             "a service needs a broker: set EXECCRITIC_KAFKA__BOOTSTRAP and EXECCRITIC_KAFKA__PASSWORD. "
@@ -61,15 +64,18 @@ def serve(user: str, settings: Settings, build: Callable[[Host], Awaitable[Servi
         asyncio.run(_run(settings, publisher, cluster_id, build))
 
 
-async def _run(
-    settings: Settings, publisher: Publisher, cluster_id: str, build: Callable[[Host], Awaitable[Service]]
-) -> None:
+async def _run(settings: Settings, publisher: Publisher, cluster_id: str, build: Build) -> None:
     main = asyncio.current_task()
     assert main
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
     server = grpc.aio.server(options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)])
-    service = await build(Host(settings, server, publisher, cluster_id))
-    checks = health.aio.HealthServicer()  # type: ignore[attr-defined]
+    async with contextlib.AsyncExitStack() as resources:
+        service = await build(Host(settings, server, publisher, cluster_id), resources)
+        await _host(settings, server, service)
+
+
+async def _host(settings: Settings, server: grpc.aio.Server, service: Service) -> None:
+    checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     reflection.enable_server_reflection([service.api, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     try:

@@ -9,3 +9,5 @@ CHANNEL_OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 200),
 )
+
+MAX_BASE_BYTES = 1 << 30

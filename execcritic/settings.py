@@ -73,7 +73,11 @@ class Settings(BaseSettings):
     """`docs/settings.md` describes each field."""
 
     model_config = SettingsConfigDict(
-        env_prefix="EXECCRITIC_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True, extra="forbid"
+        env_prefix="EXECCRITIC_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        frozen=True,
+        extra="forbid",
     )
 
     home: Folder = Field(default_factory=lambda: platformdirs.user_state_path("execcritic"))
@@ -156,6 +160,8 @@ def as_environment(settings: Settings, fields: set[str]) -> dict[str, str]:
         return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
 
     return {
-        f"EXECCRITIC_{name.upper()}": json.dumps(value, default=plain) if isinstance(value, dict) else str(plain(value))
+        f"EXECCRITIC_{name.upper()}": json.dumps(value, default=plain)
+        if isinstance(value, dict)
+        else str(plain(value))
         for name, value in settings.model_dump(include=fields, exclude_none=True).items()
     }

@@ -37,7 +37,9 @@ class Ledger:
         if entry := self._entries.get(episode):
             entry.finished = True
 
-    def advance(self, positions: Mapping[Partition, int], now: float) -> tuple[dict[Partition, int], list[str]]:
+    def advance(
+        self, positions: Mapping[Partition, int], now: float
+    ) -> tuple[dict[Partition, int], list[str]]:
         """The offsets that are safe to commit, and the episodes that they leave behind for good."""
         offsets = dict(positions)
         for entry in self._entries.values():

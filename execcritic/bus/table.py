@@ -23,7 +23,9 @@ class Table:
         async for batch in tail(self._settings, [self._topic], {}):
             async with self._changed:
                 for event in batch.events:
-                    self._rows.setdefault(event.task_registered.sha256 or event.answers_registered.sha256, event)
+                    self._rows.setdefault(
+                        event.task_registered.sha256 or event.answers_registered.sha256, event
+                    )
                 self._caught_up = batch.caught_up
                 self._changed.notify_all()
 

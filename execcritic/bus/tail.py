@@ -23,7 +23,9 @@ class Batch:
     """All that the topics held at the start has been given out."""
 
 
-async def tail(settings: KafkaSettings, topics: Sequence[str], start: Offsets | None) -> AsyncGenerator[Batch]:
+async def tail(
+    settings: KafkaSettings, topics: Sequence[str], start: Offsets | None
+) -> AsyncGenerator[Batch]:
     """Batches without end, the first of them empty. None starts at the present, and {} at the beginning."""
     loop = asyncio.get_running_loop()
     thread = ThreadPoolExecutor(1, "tail")  # A consumer is not thread-safe.

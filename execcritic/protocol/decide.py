@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from execcritic.protocol.fold import due_ending
-from execcritic.protocol.names import REPAIR_SEAT
+from execcritic.protocol.names import MASKING, REPAIR_SEAT
 from execcritic.protocol.state import Seat, State
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
@@ -55,7 +55,8 @@ def ending(state: State) -> ev.EpisodeEnded | None:
 
 
 def awaits_judgement(state: State) -> bool:
-    return bool(state.spec.answers_sha256) and state.judged is None
+    masked = state.ended and state.ended.ending in MASKING
+    return bool(state.spec.answers_sha256) and state.judged is None and not masked
 
 
 def _next(state: State, seat: Seat) -> Do | None:

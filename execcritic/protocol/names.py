@@ -11,6 +11,9 @@ Role = Literal["test", "repair"]
 
 REPAIR_SEAT = "repair"
 
+# Run and episode ids become file names.
+ID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}"
+
 MASKING = frozenset(
     {
         pb.ENDING_MODEL_UNAVAILABLE,

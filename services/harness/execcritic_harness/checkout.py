@@ -1,0 +1,128 @@
+"""A workspace's difference from Base.
+
+Git runs in the sandbox, on Base's own repository and a private index, so nothing that an agent does
+to the workspace's `.git` (commits, hooks, configuration) can hide a change or run outside.
+"""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from execcritic_harness.patches import MAX_PATCH_BYTES
+from execcritic_harness.sandbox.interface import (
+    BASE_GIT,
+    EXCHANGE,
+    PRIVATE,
+    REPO,
+    Environment,
+    Job,
+    Outcome,
+    SandboxError,
+    Workspace,
+)
+
+GIT_SECONDS = 300
+
+_ENV = {
+    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "HOME": "/nonexistent",
+    "TMPDIR": EXCHANGE,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_DIR": BASE_GIT,
+    "GIT_WORK_TREE": REPO,
+    "GIT_INDEX_FILE": f"{PRIVATE}/index",
+    "GIT_OBJECT_DIRECTORY": f"{PRIVATE}/objects",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES": f"{BASE_GIT}/objects",
+}
+_START = f"[ -e {PRIVATE}/index ] || {{ mkdir {PRIVATE}/objects && cp -p {BASE_GIT}/index {PRIVATE}; }}\n"
+_DIFF = "git diff-tree -r -p --binary --no-renames"
+_APPLY = "git apply --whitespace=nowarn"
+# Listing the new files first keeps git out of nested repositories, whose configuration it would obey.
+_RECORD = f"""
+git ls-files -z --others --exclude-standard | {{ grep -zv '/$' || true; }} > {EXCHANGE}/new
+git add -u && git update-index --add --replace -z --stdin < {EXCHANGE}/new || exit
+git write-tree > {EXCHANGE}/tree"""
+_FUZZY = "patch --batch --forward --fuzz=5 -p1 --no-backup-if-mismatch -r - -i"
+
+
+class PatchError(Exception):
+    """The patch, or what is in the workspace, is at fault."""
+
+
+@dataclass(frozen=True)
+class Supplied:
+    patch: bytes
+    """Written anew by git, so that it applies to Base exactly."""
+    fuzzed: bool
+
+
+class Checkout:
+    def __init__(self, environment: Environment, workspace: Workspace) -> None:
+        self.environment = environment
+        self.workspace = workspace
+        self._tree = environment.tree
+        self._fingerprint = ""
+
+    async def apply(self, patches: Sequence[bytes]) -> None:
+        """Applies patches that git wrote, in order."""
+        named = {str(index): patch for index, patch in enumerate(patches) if patch}
+        if named:
+            steps = " && ".join(f"{_APPLY} --index {EXCHANGE}/{name}" for name in named)
+            script = f"git update-index -q --refresh; {steps} && git write-tree > {EXCHANGE}/tree"
+            self._tree = (await self._git(script, named, "tree")).files["tree"].decode().strip()
+
+    async def apply_supplied(self, patch: bytes) -> Supplied:
+        """Applies anyone's patch to a fresh Base, with fuzz if need be, as SWE-bench's harness does."""
+        if not patch.strip():
+            return Supplied(b"", fuzzed=False)
+        whole, fuzzed = patch if patch.endswith(b"\n") else patch + b"\n", False
+        try:
+            await self.apply([whole])
+        except PatchError:
+            await self._git(f"{_FUZZY} {EXCHANGE}/patch", {"patch": whole})
+            await self.record()
+            fuzzed = True
+        return Supplied(await self.patch(), fuzzed)
+
+    async def record(self) -> bytes:
+        """Takes in the workspace as it is now, and returns what changed since the last time."""
+        fingerprint = await self.workspace.fingerprint()
+        if fingerprint == self._fingerprint:
+            return b""
+        tree = f"$(cat {EXCHANGE}/tree)"
+        script = f"{_RECORD} && {_DIFF} {self._tree} {tree} > {EXCHANGE}/change"
+        script += f" && {_DIFF} {self.environment.tree} {tree} > {EXCHANGE}/whole"
+        found = (await self._git(script, {}, "tree", "change", "whole")).files
+        if len(found) < 3 or len(found["whole"]) > MAX_PATCH_BYTES:
+            raise PatchError(f"the difference from Base is larger than {MAX_PATCH_BYTES >> 20} MiB")
+        self._tree, self._fingerprint = found["tree"].decode().strip(), fingerprint
+        return found["change"]
+
+    async def patch(self) -> bytes:
+        """From Base to what was last applied or recorded."""
+        if self._tree == self.environment.tree:
+            return b""
+        outcome = await self._git(f"{_DIFF} {self.environment.tree} {self._tree} > {EXCHANGE}/p", {}, "p")
+        if len(outcome.files.get("p", b"")) not in range(1, MAX_PATCH_BYTES + 1):
+            raise PatchError(f"the difference from Base is larger than {MAX_PATCH_BYTES >> 20} MiB")
+        return outcome.files["p"]
+
+    async def versions(self, path: str) -> tuple[bytes | None, bytes | None]:
+        """A file's bytes in Base and now: empty where it is absent, None where it is too large."""
+        script = "; ".join(
+            f"git cat-file blob {shlex.quote(f'{tree}:{path}')} > {EXCHANGE}/{name}"
+            for name, tree in (("before", self.environment.tree), ("after", self._tree))
+        )
+        found = (await self._git(f"{script}; true", {}, "before", "after")).files
+        return found.get("before"), found.get("after")
+
+    async def _git(self, script: str, files: Mapping[str, bytes], *fetch: str) -> Outcome:
+        outcome = await self.workspace.run(
+            Job(_START + script, GIT_SECONDS, _ENV, files, fetch, trusted=True)
+        )
+        if outcome.exit_code in (126, 127):
+            raise SandboxError(f"git or patch cannot run in the sandbox: {outcome.output[-300:]}")
+        if outcome.exit_code != 0:
+            said = outcome.output.replace(f"{EXCHANGE}/", "").strip()[-1000:]
+            raise PatchError(f"it exceeds the {outcome.limit} limit" if outcome.limit else said)
+        return outcome

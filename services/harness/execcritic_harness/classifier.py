@@ -1,0 +1,73 @@
+"""What an execution means: a verdict on a patch, or whether a test fails cleanly on Base."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from execcritic.v1 import episodes_pb2 as pb
+from execcritic_harness.executor import Execution
+from execcritic_harness.runners.report import Failure
+from execcritic_harness.sandbox.interface import REPO
+
+_TEST_MISTAKES = ("ImportError", "NameError", "SyntaxError")
+
+
+@dataclass(frozen=True)
+class Refused:
+    refusal: pb.Refusal.ValueType
+    reason: str
+
+
+def results(execution: Execution, declared: Sequence[str]) -> list[pb.TestResult]:
+    return [pb.TestResult(id=name, status=execution.report.status(name)) for name in declared]
+
+
+def passes(execution: Execution, declared: Sequence[str]) -> bool:
+    statuses = {execution.report.status(name) for name in declared}
+    return execution.finished and statuses == {"passed"}
+
+
+def verdict(execution: Execution, declared: Sequence[str]) -> pb.Verdict.ValueType:
+    return pb.VERDICT_PASS if passes(execution, declared) else pb.VERDICT_FAIL
+
+
+def unclean(execution: Execution, declared: Sequence[str], is_test: Callable[[str], bool]) -> Refused | None:
+    """Why this run on Base is not a clean failure. None if it is one."""
+    report = execution.report
+    if execution.limit:
+        return Refused(pb.REFUSAL_LIMIT_EXCEEDED, f"The run exceeded the sandbox's {execution.limit} limit.")
+    status = {name: report.status(name) for name in declared}
+
+    def having(*statuses: str) -> str:
+        return ", ".join([name for name in declared if status[name] in statuses][:10])
+
+    if not declared or having("missing"):
+        if broken := next((record for record in report.broken if record.failure), None):
+            assert broken.failure
+            refusal = pb.REFUSAL_SETUP_ERROR if broken.kind == "setup" else pb.REFUSAL_COLLECTION_ERROR
+            return Refused(refusal, f"The tests could not be loaded or set up: {_headline(broken.failure)}")
+        ran = f" It ran: {', '.join(report.ids[:10])}." if report.ids else ""
+        return Refused(pb.REFUSAL_NOT_RUN, f"The runner did not run {having('missing') or 'any test'}.{ran}")
+    if not report.complete:
+        return Refused(pb.REFUSAL_NOT_RUN, "The runner stopped before its end.")
+    if names := having("skipped", "xfailed"):
+        return Refused(pb.REFUSAL_SKIPPED, f"Skipped or marked as an expected failure: {names}.")
+    if names := having("error"):
+        return Refused(pb.REFUSAL_SETUP_ERROR, f"Broke in set-up or tear-down, not in its body: {names}.")
+    for record in (record for name in declared for record in report.records(name)):
+        if record.failure and _is_tests_mistake(record.failure, is_test):
+            reason = f"{record.id} fails through a mistake in its own code: {_headline(record.failure)}"
+            return Refused(pb.REFUSAL_BROKEN_TEST, reason)
+    if not having("failed"):
+        return Refused(pb.REFUSAL_PASSES_ON_BASE, "Every declared test passes on the unfixed repository.")
+    return None
+
+
+def _is_tests_mistake(failure: Failure, is_test: Callable[[str], bool]) -> bool:
+    if not any(kind in _TEST_MISTAKES for kind in failure.kinds):
+        return False
+    own = [path.removeprefix(f"{REPO}/") for path, _, _ in failure.frames if path.startswith(f"{REPO}/")]
+    return not own or is_test(own[-1])
+
+
+def _headline(failure: Failure) -> str:
+    return f"{''.join(failure.kinds[:1])}: {failure.message.strip()[:300]}"

@@ -1,0 +1,47 @@
+"""Finds the Python that a recipe asks for: on this machine, under pyenv, or on conda-forge."""
+
+import asyncio
+import os
+import re
+import sys
+from pathlib import Path
+
+import uv
+
+from execcritic.errors import OperationalError
+from execcritic.settings import Settings
+from execcritic_harness import conda
+from execcritic_harness.environments.sources import BuildError
+from execcritic_harness.sandbox.interface import Interpreter
+
+_DESCRIBE = "import sys, sysconfig; print(sys.base_prefix); print(sysconfig.get_path('purelib'))"
+
+
+async def find_interpreter(request: str, settings: Settings) -> tuple[Interpreter, str]:
+    """For a version or a range of versions. Also returns the interpreter's own version."""
+    # uv would also take a path, and run it.
+    if not re.fullmatch(r"[0-9<>=!~][0-9a-z<>=!~.,* ]*", request):
+        raise BuildError(f"{request!r} is not a Python version. Give one such as 3.11.")
+    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    on_path = [folder for folder in os.get_exec_path() if not folder.endswith("/shims")]
+    search = [f"{sys.base_prefix}/bin", *on_path, *map(str, sorted(pyenv.glob("versions/3*/bin")))]
+    options = ("--no-config", "--no-project", "--no-cache", "--system", "--no-python-downloads")
+    found = await _output(uv.find_uv_bin(), "python", "find", *options, request, PATH=os.pathsep.join(search))
+    if not found:
+        try:
+            spec = f"python {request}.*" if request[0].isdigit() else f"python {request.replace(' ', '')}"
+            found = str(await conda.install(spec, settings) / "bin" / "python")
+        except OperationalError as error:
+            raise BuildError(f"Python {request} is not on PATH or under pyenv, and {error}.") from None
+    executable = await asyncio.to_thread(Path(found).resolve)
+    prefix, site_packages = (await _output(str(executable), "-I", "-c", _DESCRIBE)).splitlines()
+    version = (await _output(str(executable), "--version")).split()[1]
+    return Interpreter(executable, Path(prefix), Path(site_packages)), ".".join(version.split(".")[:2])
+
+
+async def _output(*argv: str, **env: str) -> str:
+    process = await asyncio.create_subprocess_exec(
+        *argv, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.DEVNULL, env={**os.environ, **env}
+    )
+    output, _ = await process.communicate()
+    return "" if process.returncode else os.fsdecode(output).strip()

@@ -1,0 +1,85 @@
+"""Puts a recipe's Base in a folder. Nothing of the project's runs here."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+
+from execcritic.errors import OperationalError
+from execcritic.settings import Settings
+from execcritic.v1.tasks_pb2 import GitCommit, Recipe, Sdist
+from execcritic_harness import store
+
+
+class BuildError(OperationalError):
+    """An environment cannot be built from its recipe."""
+
+
+def materialise(recipe: Recipe, repo: Path, settings: Settings) -> None:
+    match recipe.WhichOneof("base"):
+        case "sdist":
+            _sdist(recipe.sdist, repo)
+        case "git":
+            _git(recipe.git, repo, settings.sandbox.build_seconds)
+        case "snapshot_sha256":
+            with store.open_base(settings, recipe.snapshot_sha256) as file, tarfile.open(fileobj=file) as tar:
+                repo.mkdir()
+                tar.extractall(repo, filter=_as_ours)
+        case _:
+            raise BuildError("the task names no Base. Give its environment an `sdist`, `path` or `git`.")
+    # History could hold the fix.
+    for folder, folders, _ in os.walk(repo):
+        if ".git" in folders and not os.path.islink(f"{folder}/.git"):
+            folders.remove(".git")
+            shutil.rmtree(f"{folder}/.git")
+
+
+def _as_ours(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
+    """The `data` filter, but a symbolic link may point anywhere, as in git: it resolves in the sandbox."""
+    if member.issym():
+        return tarfile.tar_filter(member, path).replace(uid=os.getuid(), gid=os.getgid(), uname="", gname="")
+    return tarfile.data_filter(member, path)
+
+
+def _sdist(sdist: Sdist, repo: Path) -> None:
+    import unearth
+
+    index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("PIP_INDEX_URL")
+    finder = unearth.PackageFinder(
+        index_urls=[index] if index else [], no_binary=[":all:"], ignore_compatibility=True
+    )
+    found = finder.find_best_match(sdist.requirement, allow_yanked=True, allow_prereleases=True).best
+    if found is None:
+        raise BuildError(
+            f"the package index gave no sdist for {sdist.requirement}. Check the name, the version, "
+            "and that this machine reaches the index."
+        )
+    with tempfile.TemporaryDirectory(dir=repo.parent) as downloads:
+        try:
+            finder.download_and_unpack(found.link, repo, downloads)
+        except unearth.errors.UnpackError as error:
+            raise BuildError(f"cannot download {sdist.requirement}: {error}") from None
+        digest = hashlib.sha256(next(Path(downloads).iterdir()).read_bytes()).hexdigest()
+    if sdist.sha256 and digest != sdist.sha256:
+        raise BuildError(f"the sdist of {sdist.requirement} has SHA-256 {digest}, not {sdist.sha256}.")
+
+
+def _git(base: GitCommit, repo: Path, seconds: int) -> None:
+    """`git archive` would drop what is marked export-ignore, which is often the tests."""
+    repo.mkdir()
+    env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    for arguments in (
+        ["init", "-q", "--template="],
+        ["fetch", "-q", "--depth=1", "--no-tags", "--", base.url, base.commit],
+        ["-c", "core.autocrlf=false", "-c", "core.hooksPath=/dev/null", "checkout", "-q", "FETCH_HEAD"],
+    ):
+        done = subprocess.run(
+            ["git", *arguments], cwd=repo, env=env, capture_output=True, timeout=seconds, check=False
+        )
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip()[-500:]
+            raise BuildError(f"cannot fetch {base.commit} from {base.url}: {said}. Check both.")

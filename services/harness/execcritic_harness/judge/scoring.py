@@ -1,0 +1,67 @@
+"""The facts about a frozen bundle: does it pass on Gold, and how does it sort the labelled candidates?"""
+
+import hashlib
+import shlex
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from execcritic.v1 import episodes_pb2 as pb
+from execcritic.v1.events_pb2 import BundleGated, BundleScore, CandidateVerdict
+from execcritic.v1.tasks_pb2 import Candidate
+from execcritic_harness import classifier, patches
+from execcritic_harness.checkout import PatchError
+from execcritic_harness.executor import Executor, retried
+from execcritic_harness.sandbox.interface import Environment, Job
+
+
+class Scorer:
+    def __init__(self, executor: Executor, environment: Environment, rules: pb.Rules, gold: bytes) -> None:
+        self._executor = executor
+        self._environment = environment
+        self._rules = rules
+        self._gold = gold
+
+    async def score(self, frozen: BundleGated, candidates: Sequence[Candidate]) -> BundleScore:
+        score = BundleScore(bundle_sha256=frozen.bundle_sha256)
+        if await self._verdict(frozen.bundle, self._gold) != pb.VERDICT_PASS:
+            score.reason = "it does not pass on Gold"
+        elif await self._verdict(frozen.bundle, await retried(self._comment_only)) == pb.VERDICT_PASS:
+            score.reason = "it passes when only a comment is added to the source"
+        score.passes_on_gold = not score.reason
+        for patch, right in await retried(lambda: self._chosen(candidates)):
+            verdict = await self._verdict(frozen.bundle, patch)
+            digest = hashlib.sha256(patch).hexdigest()
+            score.candidates.append(CandidateVerdict(patch_sha256=digest, right=right, verdict=verdict))
+        return score
+
+    async def _verdict(self, bundle: pb.Bundle, patch: bytes) -> pb.Verdict.ValueType:
+        seconds = self._rules.test_seconds
+        run = await self._executor.execute(self._environment, patch, bundle.patch, bundle.command, seconds)
+        return classifier.verdict(run, bundle.test_nodes)
+
+    async def _comment_only(self) -> bytes:
+        """A patch that touches the files that Gold changes, and changes no behaviour."""
+        script = "\n".join(
+            f"[ -f {path} ] && printf '\\n{'# A comment.' if name.endswith('.py') else ''}\\n' >> {path}"
+            for name in patches.paths(self._gold)
+            if (path := shlex.quote(f"./{name}"))
+        )
+        async with self._executor.fresh(self._environment) as checkout:
+            await checkout.workspace.run(Job(script, seconds=60))
+            return await checkout.record()
+
+    async def _chosen(self, candidates: Sequence[Candidate]) -> list[tuple[bytes, bool]]:
+        """A fixed few, as even between right and wrong as can be, without Gold, copies or misfits."""
+        limit, seen = self._rules.max_candidates, {self._gold}
+        classes: dict[bool, list[tuple[bytes, bool]]] = {True: [], False: []}
+        for candidate in sorted(candidates, key=lambda c: hashlib.sha256(c.patch).digest()):
+            if len(classes[candidate.right]) >= limit:
+                continue
+            try:
+                source, _ = await self._executor.source_of(self._environment, candidate.patch)
+            except PatchError:
+                continue
+            if source.patch not in seen:
+                seen.add(source.patch)
+                classes[candidate.right].append((source.patch, candidate.right))
+        return [one for pair in zip_longest(*classes.values()) for one in pair if one][:limit]

@@ -1,0 +1,114 @@
+"""The judge. It reads episodes and answers, and writes judgements. No agent can read any of the three."""
+
+import contextlib
+import logging
+from functools import reduce
+from typing import Any, Literal
+
+import grpc
+
+from execcritic import hosting, telemetry
+from execcritic.bus.dispatcher import Dispatcher, Inbox
+from execcritic.bus.steps import Steps
+from execcritic.bus.table import Table
+from execcritic.bus.topics import JUDGE
+from execcritic.errors import OperationalError, as_operational
+from execcritic.protocol.fold import fold
+from execcritic.protocol.names import MASKING
+from execcritic.protocol.state import State
+from execcritic.settings import Settings
+from execcritic.text import encodable
+from execcritic.v1 import events_pb2 as ev
+from execcritic.v1 import services_pb2 as api
+from execcritic.v1.services_pb2_grpc import JudgeServiceServicer, add_JudgeServiceServicer_to_server
+from execcritic_harness.executor import Executor
+from execcritic_harness.judge.hidden import HiddenTests
+from execcritic_harness.judge.scoring import Scorer
+from execcritic_harness.sandbox.locate import open_sandbox
+
+Duty = Literal["oracle", "judge"]
+
+log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings) -> None:
+    hosting.serve(JUDGE, settings, _build)
+
+
+async def _build(host: hosting.Host, resources: contextlib.AsyncExitStack) -> hosting.Service:
+    executor = Executor(await resources.enter_async_context(open_sandbox(host.settings)), host.settings)
+    judge = Judge(host, executor)
+    add_JudgeServiceServicer_to_server(judge, host.server)
+    return hosting.Service("execcritic.v1.JudgeService", judge.dispatcher, [judge.answers.follow])
+
+
+class Judge(JudgeServiceServicer):
+    def __init__(self, host: hosting.Host, executor: Executor) -> None:
+        self._publisher = host.publisher
+        self._executor = executor
+        self.answers = Table(host.settings.kafka, "answers")
+        self.dispatcher = Dispatcher(
+            host.settings.kafka,
+            JUDGE,
+            ("episodes", "judgements"),
+            opens=lambda event: bool(event.episode_started.spec.answers_sha256),
+            handle=self._follow,
+            slots=host.settings.workers,
+        )
+
+    async def GetJudgeStatus(
+        self, request: api.GetJudgeStatusRequest, context: grpc.aio.ServicerContext[Any, Any]
+    ) -> api.GetJudgeStatusResponse:
+        return api.GetJudgeStatusResponse(load=self.dispatcher.load())
+
+    async def _follow(self, inbox: Inbox) -> None:
+        past = inbox.take()
+        state, parent = reduce(fold, past, State()), past[0].traceparent
+
+        async def do(duty: Duty) -> None:
+            with telemetry.span(duty, {"execcritic.episode_id": inbox.episode_id}, parent=parent):
+                await self._publisher.publish(await self._conclude(duty, inbox, state))
+
+        async with Steps[Duty](inbox) as steps:
+            while not state.judged and not (state.ended and state.ended.ending in MASKING):
+                await steps.advance(_due(state), do)
+                state = reduce(fold, inbox.take(), state)
+
+    async def _conclude(self, duty: Duty, inbox: Inbox, state: State) -> ev.Event:
+        event = inbox.event()
+        outcome = event.oracle_chosen if duty == "oracle" else event.episode_judged
+        outcome.SetInParent()
+        if duty == "judge":
+            await inbox.admit()
+        try:
+            answers = (await self.answers.get(state.spec.answers_sha256)).answers_registered.answers
+            environment = await self._executor.environments.get(state.task.recipe)
+            hidden = HiddenTests(self._executor, environment, answers, state.spec.rules.test_seconds)
+            if duty == "oracle":
+                if bundle := await hidden.oracle(state.spec.seed):
+                    event.oracle_chosen.bundle.CopyFrom(bundle)
+                return event
+            judged = event.episode_judged
+            if answers.fail_to_pass and (state.spec.gold or state.repair):
+                made = (
+                    [r.checked.patch for r in state.repair.rounds] if state.repair else [await hidden.gold()]
+                )
+                judged.round0.CopyFrom(await hidden.grade(made[0]))
+                judged.last.CopyFrom(await hidden.grade(made[-1]))
+            for seat in state.test_seats:
+                if answers.gold and seat.frozen and seat.source and not seat.source.oracle:
+                    scorer = Scorer(self._executor, environment, state.spec.rules, await hidden.gold())
+                    judged.bundles.append(await scorer.score(seat.frozen, answers.candidates))
+        except Exception as error:
+            if not isinstance(error, OperationalError | OSError):
+                log.exception("unexpected failure")
+            outcome.Clear()
+            outcome.error = encodable(str(as_operational(error)))
+        return event
+
+
+def _due(state: State) -> list[Duty]:
+    if state.ended:
+        return ["judge"]
+    wanted = state.environment and any(source.oracle for source in state.spec.tests)
+    return ["oracle"] if wanted and not state.oracle else []

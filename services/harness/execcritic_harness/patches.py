@@ -1,0 +1,29 @@
+"""Patches as the harness's own git writes them: no renames, and one section for each file."""
+
+import codecs
+import os
+import re
+from collections.abc import Collection
+
+MAX_PATCH_BYTES = 16 << 20
+
+
+def sections(patch: bytes) -> list[tuple[str, bytes]]:
+    """Each file's path and its part of the patch. No line of content can start like a header."""
+    return [(_path(part), part) for part in re.split(rb"(?m)^(?=diff --git )", patch) if part]
+
+
+def paths(patch: bytes) -> list[str]:
+    return list(dict.fromkeys(path for path, _ in sections(patch)))
+
+
+def without(patch: bytes, dropped: Collection[str]) -> bytes:
+    return b"".join(part for path, part in sections(patch) if path not in dropped)
+
+
+def _path(section: bytes) -> str:
+    both = section.partition(b"\n")[0].removeprefix(b"diff --git ")
+    name = both[: len(both) // 2]
+    if name.startswith(b'"'):
+        name = codecs.escape_decode(name[1:-1])[0]
+    return os.fsdecode(name.removeprefix(b"a/"))

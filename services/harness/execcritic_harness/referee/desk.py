@@ -1,0 +1,97 @@
+"""One seat's workspace, and the running of its turns."""
+
+import time
+from collections.abc import Sequence
+
+from execcritic import telemetry
+from execcritic.protocol.names import REPAIR_SEAT
+from execcritic.protocol.state import Seat
+from execcritic.text import clip
+from execcritic.v1.episodes_pb2 import Rules
+from execcritic.v1.events_pb2 import TurnExecuted, TurnTaken
+from execcritic.v1.turns_pb2 import Call, CallResult
+from execcritic_harness.checkout import Checkout, PatchError
+from execcritic_harness.executor import Executor
+from execcritic_harness.sandbox.interface import Environment, Job
+
+# Bytecode is matched to its source by the second, so it could hide a quick edit.
+_ENV = {"PYTHONDONTWRITEBYTECODE": "1"}
+_UNDONE = "\nThe workspace was put back as it was before this turn, and /tmp was emptied: {}."
+
+
+class Desk:
+    def __init__(self, executor: Executor, environment: Environment) -> None:
+        self._executor = executor
+        self._environment = environment
+        self._checkout: Checkout | None = None
+        self._changes: Sequence[bytes] | None = None
+        """What the workspace holds. None while that is not known."""
+
+    async def checkout(self, seat: Seat) -> Checkout:
+        """The workspace as the log has it. It is rebuilt after a restart, a lost race or a lost sandbox."""
+        if self._checkout is None or self._changes != seat.changes:
+            await self.close()
+            self._checkout = self._executor.open(self._environment)
+            await self._checkout.apply(seat.changes)
+            self._changes = seat.changes
+        return self._checkout
+
+    async def close(self) -> None:
+        checkout, self._checkout, self._changes = self._checkout, None, None
+        if checkout:
+            await checkout.workspace.close()
+
+    async def execute(self, seat: Seat, turn: TurnTaken, rules: Rules) -> TurnExecuted:
+        executed = TurnExecuted(
+            turn=seat.turns,
+            calls=turn.calls,
+            usage=turn.usage,
+            cut_off=turn.cut_off,
+            stop=turn.stop,
+            detail=turn.detail,
+        )
+        checkout, started = await self.checkout(seat), time.monotonic()
+        self._changes = None
+        deadline = started + rules.max_seconds - seat.seconds
+        for call in turn.calls:
+            if any(result.submitted or result.limit == "disk" for result in executed.results):
+                result = CallResult(output="Not run: an earlier call ended the turn.")
+            elif call.HasField("bash"):
+                seconds = min(rules.command_seconds, deadline - time.monotonic())
+                result = await _bash(checkout, call.bash, seconds, rules.output_chars)
+            else:
+                result = _answer(call, seat)
+            result.call_id = call.id
+            executed.results.append(result)
+        executed.sandbox_seconds = time.monotonic() - started
+        try:
+            if any(result.limit == "disk" for result in executed.results):
+                raise PatchError("it held more than the disk limit")
+            if any(call.HasField("bash") for call in turn.calls):
+                executed.change = await checkout.record()
+        except PatchError as error:
+            await self.close()
+            last = next(
+                r for c, r in zip(turn.calls[::-1], executed.results[::-1], strict=True) if c.HasField("bash")
+            )
+            last.output += _UNDONE.format(error)
+            return executed
+        self._changes = (*seat.changes, executed.change) if executed.change else seat.changes
+        return executed
+
+
+async def _bash(checkout: Checkout, command: str, seconds: float, chars: int) -> CallResult:
+    if seconds <= 0:
+        return CallResult(limit="time")
+    with telemetry.span(
+        "execute_tool bash", {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "bash"}
+    ):
+        outcome = await checkout.workspace.run(Job(command, seconds, _ENV))
+    return CallResult(output=clip(outcome.output, chars), exit_code=outcome.exit_code, limit=outcome.limit)
+
+
+def _answer(call: Call, seat: Seat) -> CallResult:
+    own = "submit_patch" if seat.name == REPAIR_SEAT else "submit_test"
+    if call.WhichOneof("action") == own:
+        return CallResult(submitted=True)
+    return CallResult(output=call.malformed or f"There is no such tool. Use bash or {own}.")

@@ -1,0 +1,107 @@
+"""The gate: a bundle freezes if it is valid and fails cleanly on Base, twice."""
+
+import time
+
+from execcritic.protocol.bundles import bundle_sha256, parse_contract
+from execcritic.text import encodable
+from execcritic.v1 import episodes_pb2 as pb
+from execcritic.v1.events_pb2 import BundleGated
+from execcritic.v1.turns_pb2 import SubmitTest
+from execcritic_harness import classifier, patches
+from execcritic_harness.checkout import PatchError
+from execcritic_harness.classifier import Refused
+from execcritic_harness.executor import Execution, Executor
+from execcritic_harness.protection import Protection
+from execcritic_harness.runners.commands import check_command
+from execcritic_harness.sandbox.interface import Environment
+
+
+class Gate:
+    def __init__(self, executor: Executor, environment: Environment, rules: pb.Rules) -> None:
+        self._executor = executor
+        self._environment = environment
+        self._protection = Protection(environment)
+        self._rules = rules
+
+    async def submitted(self, patch: bytes, submission: SubmitTest) -> BundleGated:
+        bundle = pb.Bundle(patch=patch, command=submission.command)
+        try:
+            contract = parse_contract(submission.contract)
+        except ValueError as error:
+            return _refuse(bundle, Refused(pb.REFUSAL_BAD_CONTRACT, f"The contract is not valid: {error}"))
+        bundle.contract = contract.canonical()
+        bundle.test_nodes.extend(dict.fromkeys(contract.test_nodes))
+        return await self._gate(bundle)
+
+    async def supplied(self, given: pb.Bundle) -> BundleGated:
+        try:
+            patch = (await self._executor.normalise(self._environment, given.patch)).patch
+        except PatchError as error:
+            return _refuse(given, Refused(pb.REFUSAL_BAD_PATCH, f"The test patch does not apply: {error}"))
+        bundle = pb.Bundle(
+            patch=patch, command=given.command, contract=given.contract, test_nodes=given.test_nodes
+        )
+        return await self._gate(bundle)
+
+    async def oracle(self, bundle: pb.Bundle) -> BundleGated:
+        """A hidden test was written for Gold and may import what Gold adds, so any steady FAIL will do."""
+        if not bundle.test_nodes:
+            return _refuse(
+                bundle, Refused(pb.REFUSAL_NO_ORACLE, "No hidden test fails on Base and passes on Gold.")
+            )
+        started = time.monotonic()
+        for _ in range(2):
+            execution = await self._run(bundle)
+            if classifier.passes(execution, bundle.test_nodes):
+                return _refuse(bundle, Refused(pb.REFUSAL_FLAKY, "The hidden test can pass on Base."))
+        return self._conclude(bundle, None, execution, started)
+
+    async def _gate(self, bundle: pb.Bundle) -> BundleGated:
+        if refused := self._invalid(bundle):
+            return _refuse(bundle, refused)
+        started = time.monotonic()
+        first = await self._run(bundle)
+        declared = list(bundle.test_nodes) or first.report.ids
+        if refused := classifier.unclean(first, declared, self._protection.is_test):
+            return self._conclude(bundle, refused, first, started)
+        bundle.test_nodes[:] = declared
+        second = await self._run(bundle)
+        agrees = classifier.results(first, declared) == classifier.results(second, declared)
+        if not agrees or classifier.unclean(second, declared, self._protection.is_test):
+            refused = Refused(pb.REFUSAL_FLAKY, "A second run on the unfixed repository gave other results.")
+        return self._conclude(bundle, refused, second, started)
+
+    def _invalid(self, bundle: pb.Bundle) -> Refused | None:
+        if not bundle.patch:
+            return Refused(pb.REFUSAL_BAD_PATCH, "The patch is empty. Write the test into the repository.")
+        if others := [path for path in patches.paths(bundle.patch) if not self._protection.is_test(path)]:
+            listed = encodable(", ".join(others[:20]))
+            return Refused(
+                pb.REFUSAL_NOT_ONLY_TESTS, f"Only test files may change. Restore or remove: {listed}"
+            )
+        try:
+            check_command(self._environment.recipe, bundle.command, bundle.test_nodes)
+        except ValueError as error:
+            return Refused(pb.REFUSAL_BAD_COMMAND, f"The command is not valid: {error}")
+        return None
+
+    async def _run(self, bundle: pb.Bundle) -> Execution:
+        seconds = self._rules.test_seconds
+        return await self._executor.execute(self._environment, b"", bundle.patch, bundle.command, seconds)
+
+    def _conclude(
+        self, bundle: pb.Bundle, refused: Refused | None, run: Execution, started: float
+    ) -> BundleGated:
+        gated = (
+            _refuse(bundle, refused)
+            if refused
+            else BundleGated(bundle=bundle, bundle_sha256=bundle_sha256(bundle))
+        )
+        gated.output = run.output[-self._rules.refusal_chars :]
+        gated.tests.extend(classifier.results(run, bundle.test_nodes))
+        gated.seconds = time.monotonic() - started
+        return gated
+
+
+def _refuse(bundle: pb.Bundle, refused: Refused) -> BundleGated:
+    return BundleGated(bundle=bundle, refusal=refused.refusal, reason=refused.reason)

@@ -1,0 +1,34 @@
+"""The harness. It reads requests, actions and judgements, and writes episodes and observations."""
+
+import contextlib
+
+from execcritic import hosting
+from execcritic.bus.dispatcher import Dispatcher
+from execcritic.bus.table import Table
+from execcritic.bus.topics import HARNESS, ROLLOUT_TOPICS
+from execcritic.settings import Settings
+from execcritic.v1.services_pb2_grpc import add_HarnessServiceServicer_to_server
+from execcritic_harness.executor import Executor
+from execcritic_harness.referee.api import HarnessApi
+from execcritic_harness.referee.episode import Episode
+from execcritic_harness.sandbox.locate import open_sandbox
+
+
+def serve(settings: Settings) -> None:
+    hosting.serve(HARNESS, settings, _build)
+
+
+async def _build(host: hosting.Host, resources: contextlib.AsyncExitStack) -> hosting.Service:
+    settings = host.settings
+    executor = Executor(await resources.enter_async_context(open_sandbox(settings)), settings)
+    tasks = Table(settings.kafka, "tasks")
+    dispatcher = Dispatcher(
+        settings.kafka,
+        HARNESS,
+        ROLLOUT_TOPICS,
+        opens=lambda event: event.HasField("episode_requested"),
+        handle=lambda inbox: Episode(inbox, host.publisher, tasks, executor, settings.patience_seconds).run(),
+        slots=settings.workers,
+    )
+    add_HarnessServiceServicer_to_server(HarnessApi(host, tasks, dispatcher), host.server)
+    return hosting.Service("execcritic.v1.HarnessService", dispatcher, [tasks.follow])

@@ -1,0 +1,85 @@
+"""Writes the report, one JSON object a line. Runs in the task's own Python, which may be 3.6."""
+
+import json
+import os
+import sys
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+MESSAGE_CHARS = 8000
+FRAMES = 40
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict, List, Optional, Sequence
+
+_SETUP = ("setUp", "asyncSetUp", "tearDown", "asyncTearDown", "_pre_setup", "_post_teardown", "doCleanups")
+_pid, _start = os.getpid(), os.getcwd()
+# Tests replace such functions with mocks.
+_dumps, _getpid, _write = json.dumps, os.getpid, os.write
+_file = os.open(os.path.join(HERE, "report"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+
+def claim() -> None:
+    """Makes this process the runner, so that no process that a test starts reports its own tests."""
+    os.environ.pop("PYTEST_PLUGINS", None)
+    rest = [path for path in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if path not in (HERE, "")]
+    if rest:
+        os.environ["PYTHONPATH"] = os.pathsep.join(rest)
+
+
+def write(**record: "Any") -> None:
+    if _getpid() == _pid:
+        _write(_file, (_dumps(record, ensure_ascii=False) + "\n").encode("utf-8", "replace"))
+
+
+def test(name: str, aliases: "Sequence[str]", status: str, error: "Optional[BaseException]" = None) -> None:
+    failure = describe(error) if error is not None else None
+    write(kind="test", id=name, aliases=list(aliases), status=status, failure=failure)
+
+
+def broken(name: str, error: BaseException, kind: str = "collection") -> None:
+    write(kind=kind, id=name, failure=describe(error))
+
+
+def body_status(error: BaseException, function: str) -> str:
+    """unittest reports a failure of set-up like one of the test. The frames tell them apart."""
+    for _, _, name in _frames(error):
+        if name == function:
+            break
+        if name in _SETUP:
+            return "error"
+    return "failed"
+
+
+def describe(error: BaseException) -> "Dict[str, Any]":
+    try:
+        message = str(error)
+    except Exception:
+        message = "<unprintable>"
+    frames = _frames(error)
+    if isinstance(error, SyntaxError) and error.filename and os.path.isfile(error.filename):
+        frames.append([os.path.abspath(error.filename), error.lineno or 0, "<module>"])
+    kinds = [kind.__name__ for kind in type(error).__mro__]
+    return {"kinds": kinds, "message": message[:MESSAGE_CHARS], "frames": frames[-FRAMES:]}
+
+
+def _frames(error: BaseException) -> "List[List[Any]]":
+    frames, entry = [], error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        if not code.co_filename.startswith(("<frozen", HERE)):
+            made_up = code.co_filename.startswith("<")
+            path = code.co_filename if made_up else os.path.join(_start, code.co_filename)
+            frames.append([os.path.normpath(path), entry.tb_lineno or 0, code.co_name])
+        entry = entry.tb_next
+    return frames
+
+
+def report_crashes() -> None:
+    previous = sys.excepthook
+
+    def hook(kind: "Any", error: BaseException, traceback: "Any") -> None:
+        broken("", error, "crash")
+        previous(kind, error, traceback)
+
+    sys.excepthook = hook

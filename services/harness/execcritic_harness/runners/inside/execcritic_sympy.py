@@ -1,0 +1,46 @@
+"""Reports from sympy's own runner."""
+
+import os
+
+import execcritic_asserts
+import execcritic_report as report
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Optional
+
+
+def install(module: "Any") -> None:
+    reporter = vars(module).get("PyTestReporter")
+    if reporter is None:
+        return
+    root, now = os.getcwd(), {"file": "", "test": ""}
+    module.compile = execcritic_asserts.compile_test
+
+    def before(method: str, note: "Any") -> None:
+        original = getattr(reporter, method)
+
+        def noted(self: "Any", *arguments: "Any", **options: "Any") -> "Any":
+            note(*arguments)
+            return original(self, *arguments, **options)
+
+        setattr(reporter, method, noted)
+
+    def outcome(status: str, error: "Optional[BaseException]" = None) -> None:
+        if now["test"]:
+            report.test(now["file"] + "::" + now["test"], [now["test"]], status, error)
+        elif error is not None:
+            report.broken(now["file"], error)
+        now["test"] = ""
+
+    before("start", lambda *_: report.claim())
+    before("entering_filename", lambda name, count: now.update(file=os.path.relpath(name, root), test=""))
+    before("entering_test", lambda function: now.update(test=function.__name__))
+    before("test_pass", lambda *_: outcome("passed"))
+    before("test_skip", lambda *_: outcome("skipped"))
+    before("test_xfail", lambda: outcome("xfailed"))
+    before("test_xpass", lambda *_: outcome("passed"))
+    before("test_fail", lambda info: outcome("failed", info[1]))
+    before("test_exception", lambda info: outcome("failed", info[1]))
+    before("import_error", lambda name, info: report.broken(os.path.relpath(name, root), info[1]))
+    before("finish", lambda: report.write(kind="done"))

@@ -1,0 +1,72 @@
+"""Reports from unittest's text runner, on which Django's runner is built."""
+
+import sys
+import unittest
+
+import execcritic_report as report
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Optional
+
+
+def install() -> None:
+    runner: Any = unittest.TextTestRunner
+    loader: Any = unittest.loader
+    run, failed_import = runner.run, loader._make_failed_import_test
+
+    def outermost_run(self: "Any", suite: "Any") -> "Any":
+        # Tests may start runners of their own.
+        runner.run, loader._make_failed_import_test = run, failed_import
+        report.claim()
+        make = self._makeResult
+        self._makeResult = lambda: _listen(make())
+        result = run(self, suite)
+        report.write(kind="done")
+        return result
+
+    def noted_failed_import(name: str, *rest: "Any") -> "Any":
+        # unittest keeps only the traceback's text, which quotes the source.
+        error = sys.exc_info()[1]
+        if error is not None:
+            report.broken(name, error)
+        return failed_import(name, *rest)
+
+    runner.run, loader._make_failed_import_test = outermost_run, noted_failed_import
+
+
+def _listen(result: "Any") -> "Any":
+    def before(method: str, note: "Any") -> None:
+        original = getattr(result, method)
+
+        def noted(*arguments: "Any") -> "Any":
+            note(*arguments)
+            return original(*arguments)
+
+        setattr(result, method, noted)
+
+    before("addSuccess", lambda test: _note(test, "passed"))
+    before("addSkip", lambda test, reason: _note(test, "skipped"))
+    before("addExpectedFailure", lambda test, info: _note(test, "xfailed"))
+    before("addUnexpectedSuccess", lambda test: _note(test, "failed"))
+    before("addFailure", lambda test, info: _note(test, "failed", info[1]))
+    before("addError", lambda test, info: _note(test, "failed", info[1]))
+    before("addSubTest", lambda test, subtest, info: info and _note(test, "failed", info[1]))
+    result.failfast = False
+    return result
+
+
+def _note(test: "Any", status: str, error: "Optional[BaseException]" = None) -> None:
+    kind = type(test).__name__
+    if kind == "_SubTest":
+        test = test.test_case
+    if kind == "_FailedTest":
+        return
+    if kind == "_ErrorHolder":
+        if error is not None:
+            report.broken(test.id(), error, "setup")
+        return
+    if error is not None:
+        status = report.body_status(error, getattr(test, "_testMethodName", ""))
+    # SWE-bench names a test that has a docstring by the docstring's first line.
+    report.test(test.id(), [name for name in [test.shortDescription()] if name], status, error)

@@ -1,0 +1,135 @@
+"""Runs one bubblewrap process to its end or to a limit, and says which it was."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from execcritic.settings import SandboxSettings
+from execcritic_harness.sandbox import files
+from execcritic_harness.sandbox.interface import Outcome, SandboxError
+
+KEPT_BYTES = 1 << 20
+"""Of each end of the output."""
+WATCH_SECONDS = 0.2
+
+
+class _Output:
+    def __init__(self) -> None:
+        self.size = 0
+        self._head = bytearray()
+        self._tail = bytearray()
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        room = KEPT_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[:-KEPT_BYTES]
+
+    def text(self) -> str:
+        gap = b"\n[... cut ...]\n" if self.size > 2 * KEPT_BYTES else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+async def supervise(
+    argv: Sequence[str],
+    inherited: Sequence[int],
+    status: int,
+    seconds: float,
+    limits: SandboxSettings,
+    writable: Sequence[Path],
+) -> Outcome:
+    """`status` is the file to which bubblewrap, from outside the sandbox, writes the exit code."""
+    started, output = time.monotonic(), _Output()
+    process = await asyncio.create_subprocess_exec(
+        *argv,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        pass_fds=(*inherited, status),
+        env={"PATH": os.defpath},
+        start_new_session=True,
+    )
+
+    async def read() -> str:
+        assert process.stdout
+        while data := await process.stdout.read(1 << 16):
+            output.add(data)
+            if output.size > limits.output_mb << 20:
+                return "output"
+        await process.wait()
+        return ""
+
+    watchers = [
+        asyncio.create_task(watcher)
+        for watcher in (read(), _watch_processes(process.pid, limits), _watch_disk(writable, limits))
+    ]
+    try:
+        done, _ = await asyncio.wait(watchers, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        limit = max((watcher.result() for watcher in done), default="time")
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        for watcher in watchers:
+            watcher.cancel()
+        await asyncio.wait(watchers)
+        # The pipe closes only when every process in the sandbox is gone.
+        rest, _ = await process.communicate()
+        output.add(rest)
+    elapsed = time.monotonic() - started
+    if await asyncio.to_thread(files.disk_bytes, writable, unlock=True) > limits.disk_mb << 20:
+        limit = "disk"
+    if limit:
+        return Outcome(None, limit, output.text(), elapsed)
+    exited = re.search(rb'"exit-code": (\d+)', os.pread(status, 4096, 0))
+    if not exited:
+        said = output.text().strip()[-500:] if process.returncode == 1 else f"status {process.returncode}"
+        raise SandboxError(f"the sandbox was lost or did not start: {said}")
+    return Outcome(int(exited[1]), "", output.text(), elapsed)
+
+
+async def _watch_disk(writable: Sequence[Path], limits: SandboxSettings) -> str:
+    pause = WATCH_SECONDS
+    while True:
+        await asyncio.sleep(pause)
+        started = time.monotonic()
+        if await asyncio.to_thread(files.disk_bytes, writable) > limits.disk_mb << 20:
+            return "disk"
+        pause = WATCH_SECONDS + 4 * (time.monotonic() - started)
+
+
+async def _watch_processes(pid: int, limits: SandboxSettings) -> str:
+    while True:
+        await asyncio.sleep(WATCH_SECONDS)
+        if limit := await asyncio.to_thread(_exceeded, pid, limits):
+            return limit
+
+
+def _exceeded(pid: int, limits: SandboxSettings) -> str:
+    try:
+        family = psutil.Process(pid).children(recursive=True)
+    except psutil.NoSuchProcess:
+        return ""
+    if len(family) > limits.processes:
+        return "processes"
+    # RSS is quick to read but counts a shared page once for each process, so PSS has the last word.
+    allowed = limits.memory_mb << 20
+    over = all(sum(_memory(member, exact) for member in family) > allowed for exact in (False, True))
+    return "memory" if over else ""
+
+
+def _memory(process: psutil.Process, exact: bool) -> int:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        with contextlib.suppress(psutil.AccessDenied):
+            if exact:
+                return int(process.memory_full_info().pss)
+        return int(process.memory_info().rss)
+    return 0

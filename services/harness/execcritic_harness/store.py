@@ -1,0 +1,31 @@
+"""Snapshots of local Bases, under one fsspec URL that no agent can reach."""
+
+import contextlib
+import re
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import fsspec
+
+from execcritic.errors import OperationalError
+from execcritic.settings import Settings
+
+
+def put_base(settings: Settings, sha256: str, source: Path) -> None:
+    system, root = fsspec.core.url_to_fs(settings.store_url)
+    system.makedirs(f"{root}/bases", exist_ok=True)
+    partial = f"{root}/bases/{uuid.uuid4().hex}.partial"
+    system.put_file(str(source), partial)
+    system.mv(partial, f"{root}/bases/{sha256}.tar.gz")
+
+
+@contextlib.contextmanager
+def open_base(settings: Settings, sha256: str) -> Iterator[BinaryIO]:
+    system, root = fsspec.core.url_to_fs(settings.store_url)
+    path = f"{root}/bases/{sha256}.tar.gz"
+    if not re.fullmatch("[0-9a-f]{64}", sha256) or not system.exists(path):
+        raise OperationalError(f"the Base {sha256} is not in the store. Send it with UploadBase first.")
+    with system.open(path, "rb") as file:
+        yield file
