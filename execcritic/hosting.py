@@ -55,8 +55,6 @@ def serve(user: str, settings: Settings, build: Build) -> None:
     kafka = settings.kafka.model_copy(update={"user": settings.kafka.user or user})
     settings = settings.model_copy(update={"kafka": kafka})
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {user} %(levelname)s %(message)s")
-    # At DEBUG the Kafka client logs whole records. While a broker starts, it logs each refused connection.
-    logging.getLogger("kafka").setLevel(logging.CRITICAL)
     logging.getLogger("httpx2").setLevel(logging.WARNING)
     telemetry.configure(user)
     cluster_id = connection.await_topics(kafka, [t.name for t in TOPICS if user in t.readers + t.writers])

@@ -22,6 +22,9 @@ from execcritic.errors import InputError
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.rules import Rules
 
+DEFAULT_ENDPOINT = "default"
+"""The name under which an agent holds the endpoint that the model flags describe."""
+
 
 def _model_url(url: str) -> str:
     parts = urlsplit(url)
@@ -97,6 +100,8 @@ class Settings(BaseSettings):
     repair_model: str | None = None
     repair_model_url: ModelUrl | None = None
     repair_api_key: SecretStr | None = None
+    test_endpoint: str = DEFAULT_ENDPOINT
+    repair_endpoint: str = DEFAULT_ENDPOINT
     actions: Literal["tools", "text"] = "tools"
     temperature: float | None = Field(default=None, ge=0)
     model_retries: int = Field(default=6, ge=0)

@@ -1,5 +1,6 @@
 """Kafka clients, with the settings that an event store needs."""
 
+import logging
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,9 @@ from kafka.errors import KafkaError
 
 from execcritic.errors import OperationalError
 from execcritic.settings import KafkaSettings
+
+# At DEBUG the Kafka client logs whole records. While a broker starts, it logs each refused connection.
+logging.getLogger("kafka").setLevel(logging.CRITICAL)
 
 
 def _common(settings: KafkaSettings) -> dict[str, Any]:

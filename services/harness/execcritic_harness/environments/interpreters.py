@@ -22,7 +22,7 @@ async def find_interpreter(request: str, settings: Settings) -> tuple[Interprete
     # uv would also take a path, and run it.
     if not re.fullmatch(r"[0-9<>=!~][0-9a-z<>=!~.,* ]*", request):
         raise BuildError(f"{request!r} is not a Python version. Give one such as 3.11.")
-    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     on_path = [folder for folder in os.get_exec_path() if not folder.endswith("/shims")]
     search = [f"{sys.base_prefix}/bin", *on_path, *map(str, sorted(pyenv.glob("versions/3*/bin")))]
     options = ("--no-config", "--no-project", "--no-cache", "--system", "--no-python-downloads")

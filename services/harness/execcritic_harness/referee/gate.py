@@ -12,7 +12,7 @@ from execcritic_harness.checkout import PatchError
 from execcritic_harness.classifier import Refused
 from execcritic_harness.executor import Execution, Executor
 from execcritic_harness.protection import Protection
-from execcritic_harness.runners.commands import check_command
+from execcritic_harness.runners.commands import call, check_command, selectors_of_files
 from execcritic_harness.sandbox.interface import Environment
 
 
@@ -38,9 +38,9 @@ class Gate:
             patch = (await self._executor.normalise(self._environment, given.patch)).patch
         except PatchError as error:
             return _refuse(given, Refused(pb.REFUSAL_BAD_PATCH, f"The test patch does not apply: {error}"))
-        bundle = pb.Bundle(
-            patch=patch, command=given.command, contract=given.contract, test_nodes=given.test_nodes
-        )
+        recipe = self._environment.recipe
+        command = given.command or call(recipe, selectors_of_files(recipe, patches.paths(patch)))
+        bundle = pb.Bundle(patch=patch, command=command, contract=given.contract, test_nodes=given.test_nodes)
         return await self._gate(bundle)
 
     async def oracle(self, bundle: pb.Bundle) -> BundleGated:

@@ -1,0 +1,3 @@
+from execcritic_cli.main import main
+
+main()

@@ -1,0 +1,110 @@
+"""`execcritic doctor`: what is missing and how to get it, and proof that the broker keeps the roles apart."""
+
+import asyncio
+import shutil
+import uuid
+from collections.abc import Awaitable, Callable
+
+from execcritic.bus.audit import audit
+from execcritic.errors import InputError, OperationalError, as_operational, require_space
+from execcritic.protocol.names import Role
+from execcritic.settings import Settings
+from execcritic_cli.stack import downloads
+from execcritic_cli.stack.connect import UP, check_models
+from execcritic_cli.stack.local import KAFKA, Stack, healthy
+from execcritic_cli.terminal import say
+from execcritic_harness.sandbox.locate import open_sandbox
+
+
+async def examine(settings: Settings) -> bool:
+    """True if every check passed."""
+    doctor = _Doctor(settings)
+    checks: dict[str, Callable[[], Awaitable[str]]] = {
+        "disk": doctor.disk,
+        "programs": doctor.programs,
+        "sandbox": doctor.sandbox,
+        "java": doctor.java,
+        "kafka": doctor.jars,
+        "model": doctor.model,
+        "services": doctor.services,
+        "roles": doctor.roles,
+    }
+    passed = True
+    for name, check in checks.items():
+        try:
+            say(f"ok    {name:<9} {await check()}")
+        except (InputError, OperationalError, OSError) as error:
+            say(f"FAIL  {name:<9} {error if isinstance(error, InputError) else as_operational(error)}", "red")
+            passed = False
+    return passed
+
+
+class _Doctor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    async def disk(self) -> str:
+        folders = (self._settings.home, self._settings.cache)
+        require_space(*folders)
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        return "; ".join(
+            f"{shutil.disk_usage(folder).free / 2**30:.1f} GiB free for {folder}" for folder in folders
+        )
+
+    async def programs(self) -> str:
+        packages = {"git": "git", "patch": "patch", "setpriv": "util-linux"}
+        if missing := [name for name in packages if not shutil.which(name)]:
+            raise OperationalError(
+                f"not on PATH: {', '.join(missing)}. Install {', '.join(packages[n] for n in missing)}."
+            )
+        return ", ".join(packages)
+
+    async def sandbox(self) -> str:
+        async with open_sandbox(self._settings):
+            return "bubblewrap ran a command on an overlay"
+
+    async def java(self) -> str:
+        return str(downloads.java(self._settings))
+
+    async def jars(self) -> str:
+        return f"{len(downloads.kafka_jars(self._settings))} jars match their SHA-256"
+
+    async def model(self) -> str:
+        settings = self._settings
+        named: dict[Role, str | None] = {"test": settings.test_model, "repair": settings.repair_model}
+        roles = [
+            role for role, name in named.items() if name or settings.model or settings.endpoint(role).url
+        ]
+        if not roles or settings.cluster:
+            return "not checked; give --model and --model-url to check one"
+        await check_models(settings, roles)
+        return "its server answers"
+
+    async def services(self) -> str:
+        stack = Stack(self._settings, UP)
+        if self._settings.cluster:
+            addresses = {"harness": self._settings.cluster}
+        elif any(child.process() for child in stack.children.values()):
+            addresses = {name: address for name, address in stack.addresses.items() if name != KAFKA}
+        else:
+            return "none are up; each command starts its own"
+        if down := [name for name, address in addresses.items() if not await healthy(address, seconds=3)]:
+            raise OperationalError(
+                f"not serving: {', '.join(down)}. Check --cluster, or run `execcritic up` again."
+            )
+        return f"serving: {', '.join(addresses)}"
+
+    async def roles(self) -> str:
+        shared, own = Stack(self._settings, UP), Stack(self._settings, f"doctor-{uuid.uuid4().hex[:8]}")
+        stack = shared if shared.running else own
+        try:
+            if stack is own:
+                await own.start([], tethered=True)
+            probes = await asyncio.to_thread(audit, stack.login)
+        finally:
+            own.stop(keep=False)
+        if broken := [f"{p.user} tried to {p.action} {p.target}: {p.outcome}" for p in probes if not p.holds]:
+            raise OperationalError(f"{'; '.join(broken)}. Restore the broker's ACLs to the rights table.")
+        refused = sum(not probe.allowed for probe in probes)
+        return f"the broker at {stack.addresses[KAFKA]} refused all {refused} forbidden attempts and allowed the other {len(probes) - refused}"

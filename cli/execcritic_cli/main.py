@@ -1,0 +1,37 @@
+"""The `execcritic` command."""
+
+import logging
+import sys
+
+import typer
+
+from execcritic.errors import InputError, OperationalError, as_operational
+from execcritic_cli import operations, work
+from execcritic_cli.terminal import note
+
+BAD_INPUT = 2
+OPERATIONAL_FAILURE = 3
+
+app = typer.Typer(
+    help="One agent writes a regression test, a harness freezes it, and another agent fixes the source against it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (work.demo, work.fix, work.run, work.grade, operations.show):
+    app.command()(command)
+for command in (operations.up, operations.down, operations.serve, operations.doctor):
+    app.command(rich_help_panel="Operations")(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="execcritic")
+    except Exception as error:
+        if not isinstance(error, InputError | OperationalError | OSError):
+            logging.exception("unexpected failure")
+        bad_input = isinstance(error, InputError)
+        note(f"Error: {error if bad_input else as_operational(error)}", "red")
+        for line in getattr(error, "__notes__", ()):
+            note(line, "")
+        sys.exit(BAD_INPUT if bad_input else OPERATIONAL_FAILURE)

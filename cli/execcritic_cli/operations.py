@@ -1,0 +1,107 @@
+"""The commands that look and operate: `show`, `up`, `down`, `serve` and `doctor`.
+
+Each imports what it needs when it runs, so that `show` and `--help` load neither Kafka nor a model's client.
+"""
+
+import asyncio
+import importlib
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from filelock import FileLock
+
+from execcritic.settings import Settings
+from execcritic_cli import options as o
+from execcritic_cli.terminal import note, say
+
+
+def show(
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="A folder that --out wrote.")],
+    episode: Annotated[str | None, typer.Argument(help="An episode's id, its start, or a task's id.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the events as JSON Lines.")] = False,
+) -> None:
+    """Show one episode in full, or list a log's episodes."""
+    from execcritic_cli.show import show
+
+    show(log, episode, as_json)
+
+
+def up(
+    context: typer.Context,
+    workers: o.Workers = None,
+    model_url: o.ModelUrl = None,
+    test_model_url: o.RoleModelUrl = None,
+    repair_model_url: o.RoleModelUrl = None,
+    config: o.Config = None,
+) -> None:
+    """Start Kafka and the services, and keep them running for later commands."""
+    from execcritic_cli.stack.connect import UP, check_sandbox
+    from execcritic_cli.stack.local import AGENT_OF, SERVICES, Stack
+
+    settings = o.settings_of(context)
+    with _up_lock(settings):
+        stack = Stack(settings, UP)
+        if stack.running and all(map(stack.serves, AGENT_OF)):
+            note("Already up. To change its settings, run `execcritic down` first.")
+        else:
+            asyncio.run(check_sandbox(settings))
+            asyncio.run(stack.start(SERVICES, tethered=False))
+    for name, address in stack.addresses.items():
+        say(f"{name:<13} {address:<16} pid {stack.children[name].pid}")
+    say(f"Logs are in {stack.folder}")
+
+
+def down(
+    context: typer.Context,
+    delete: Annotated[bool, typer.Option("--delete", help="Also delete its topics.")] = False,
+    config: o.Config = None,
+) -> None:
+    """Stop what `up` started. Its topics are kept, and open episodes go on at the next `up`."""
+    from execcritic_cli.stack.connect import UP
+    from execcritic_cli.stack.local import Stack
+
+    settings = o.settings_of(context)
+    with _up_lock(settings):
+        stack = Stack(settings, UP)
+        was_up = any(child.process() for child in stack.children.values())
+        stack.stop(keep=not delete)
+    say("Stopped." if was_up else "Nothing was up.")
+
+
+def serve(
+    context: typer.Context,
+    service: Annotated[Literal["harness", "judge", "test-agent", "repair-agent"], typer.Argument()],
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where its gRPC API listens.")
+    ] = None,
+    workers: o.Workers = None,
+    model_url: o.ModelUrl = None,
+    config: o.Config = None,
+) -> None:
+    """Run one service in the foreground, against the broker that the settings name."""
+    settings = o.settings_of(context)
+    if service in ("harness", "judge"):
+        package = "referee" if service == "harness" else "judge"
+        importlib.import_module(f"execcritic_harness.{package}.service").serve(settings)
+    else:
+        from execcritic.agent.service import serve
+
+        serve(importlib.import_module(f"execcritic_{service.replace('-', '_')}.role").ROLE, settings)
+
+
+def doctor(
+    context: typer.Context,
+    model: o.Model = None,
+    model_url: o.ModelUrl = None,
+    cluster: o.Cluster = None,
+    config: o.Config = None,
+) -> None:
+    """Check this machine, and prove against a live broker that the roles are kept apart."""
+    from execcritic_cli.doctor import examine
+
+    raise typer.Exit(0 if asyncio.run(examine(o.settings_of(context))) else 1)
+
+
+def _up_lock(settings: Settings) -> FileLock:
+    return FileLock(settings.home / "stacks" / "up.lock")

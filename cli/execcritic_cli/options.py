@@ -1,0 +1,46 @@
+"""The flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from execcritic.settings import Settings, load_settings
+
+
+def _model(text: str, metavar: str) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel="Models")
+
+
+Tasks = Annotated[Path, typer.Argument(metavar="TASKS", help="A JSON Lines file of tasks.")]
+Out = Annotated[Path, typer.Option(metavar="LOG", help="The folder for the log. Give it again to resume.")]
+Ids = Annotated[str, typer.Option(metavar="A,B", help="Only these tasks.", show_default=False)]
+Candidates = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Labelled patches, for balanced accuracy.")
+]
+Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings.")]
+Cluster = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use a deployed harness.")]
+Workers = Annotated[int | None, typer.Option(metavar="N", help="Episodes at once. The default is 8.")]
+MaxRevisions = Annotated[
+    int | None, typer.Option(metavar="N", help="Revisions after Round 0. The default is 5.")
+]
+Model = Annotated[str | None, _model("The model for both agents.", "NAME")]
+ModelUrl = Annotated[str | None, _model("An OpenAI-compatible server, ending in /v1.", "URL")]
+RoleModel = Annotated[str | None, _model("The model for this agent alone.", "NAME")]
+RoleModelUrl = Annotated[str | None, _model("The server for this agent alone.", "URL")]
+Actions = Annotated[
+    Literal["tools", "text"] | None, _model("`text` suits a model that cannot call tools.", "tools|text")
+]
+
+
+def settings_of(context: typer.Context) -> Settings:
+    """Each flag that is named after a setting overrides it."""
+    given = {name: value for name, value in context.params.items() if value is not None}
+    flags = {name: value for name, value in given.items() if name in Settings.model_fields}
+    if "max_revisions" in given:
+        flags["rules"] = {"max_revisions": given["max_revisions"]}
+    return load_settings(given.get("config"), flags)
+
+
+def id_set(ids: str) -> frozenset[str]:
+    return frozenset(filter(None, map(str.strip, ids.split(","))))

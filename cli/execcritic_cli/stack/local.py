@@ -1,0 +1,168 @@
+"""A whole ExecCritic on this machine: the broker and the services, each a process with its own user."""
+
+import asyncio
+import hashlib
+import os
+import secrets
+import sys
+import time
+from collections.abc import Sequence
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from kafka.errors import KafkaError
+from pydantic import BaseModel, SecretStr
+
+from execcritic.bus import connection
+from execcritic.bus.provision import provision
+from execcritic.bus.topics import HARNESS, JUDGE, REPAIR_AGENT, TEST_AGENT, USERS
+from execcritic.errors import OperationalError, require_space
+from execcritic.protocol.names import Role
+from execcritic.rollouts import write_whole
+from execcritic.rpc import CHANNEL_OPTIONS
+from execcritic.settings import KafkaSettings, Settings, as_environment
+from execcritic_cli.stack import broker, processes
+from execcritic_harness.sandbox.files import remove
+
+SERVICES = (HARNESS, JUDGE, TEST_AGENT, REPAIR_AGENT)
+AGENT_OF: dict[Role, str] = {"test": TEST_AGENT, "repair": REPAIR_AGENT}
+KAFKA = "kafka"
+START_SECONDS = 180
+
+_SHARED = {"kafka", "listen", "workers"}
+_SANDBOXING = {*_SHARED, "home", "cache", "store", "conda_channel", "sandbox", "patience_seconds"}
+_THINKING = {*_SHARED, "model_url", "api_key", "endpoints", "model_retries", "model_seconds"}
+
+
+class _State(BaseModel):
+    passwords: dict[str, str]
+    addresses: dict[str, str] = {}
+    children: dict[str, processes.Child] = {}
+    endpoints: dict[Role, str] = {}
+    """A hash of each agent's URL and key."""
+
+
+class Stack:
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.folder = settings.home / "stacks" / name
+        self._settings = settings
+        self._file = self.folder / "stack.json"
+        if self._file.exists():
+            self._state = _State.model_validate_json(self._file.read_bytes())
+        else:
+            self._state = _State(passwords={user: secrets.token_hex(24) for user in (broker.ADMIN, *USERS)})
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        return self._state.addresses
+
+    @property
+    def children(self) -> dict[str, processes.Child]:
+        return self._state.children
+
+    @property
+    def running(self) -> bool:
+        return bool(self.children) and all(child.process() for child in self.children.values())
+
+    def serves(self, role: Role) -> bool:
+        """Whether its agent would call the model that the settings ask for. Asking for none takes any."""
+        endpoint = self._settings.endpoint(role)
+        return not (endpoint.url or endpoint.api_key) or self._state.endpoints.get(role) == self._digest(role)
+
+    def login(self, user: str) -> KafkaSettings:
+        password = SecretStr(self._state.passwords[user])
+        return KafkaSettings(bootstrap=self.addresses[KAFKA], user=user, password=password, instance_id=user)
+
+    async def start(self, services: Sequence[str], tethered: bool) -> None:
+        self.stop()
+        require_space(self.folder, self._settings.cache)
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        controller, *free = processes.free_addresses(len(services) + 2)
+        self._state.addresses = dict(zip((KAFKA, *services), free, strict=True))
+        self._state.endpoints = {role: self._digest(role) for role in AGENT_OF}
+        self._save()
+        try:
+            listeners = (self.addresses[KAFKA], controller)
+            self.children[KAFKA] = broker.start(
+                self.folder, listeners, self._state.passwords, self._settings, tethered
+            )
+            self._save()
+            for name in services:
+                self.start_service(name, tethered)
+            deadline = time.monotonic() + START_SECONDS
+            while not await asyncio.to_thread(self._provision):
+                await self._pause(KAFKA, deadline)
+            for name in services:
+                while not await healthy(self.addresses[name]):
+                    await self._pause(name, deadline)
+        except BaseException:
+            self.stop()
+            raise
+
+    def start_service(self, name: str, tethered: bool) -> None:
+        update: dict[str, object] = {"kafka": self.login(name), "listen": self.addresses[name]}
+        role = next((role for role, agent in AGENT_OF.items() if agent == name), None)
+        if role:
+            endpoint = self._settings.endpoint(role)
+            update |= {"model_url": endpoint.url, "api_key": endpoint.api_key}
+        withheld = ("EXECCRITIC_",) if role else ("EXECCRITIC_", "OPENAI_")
+        env = {key: value for key, value in os.environ.items() if not key.upper().startswith(withheld)}
+        env |= as_environment(self._settings.model_copy(update=update), _THINKING if role else _SANDBOXING)
+        env["EXECCRITIC_CONFIG"] = os.devnull
+        argv = [sys.executable, "-m", "execcritic_cli", "serve", name]
+        self.children[name] = processes.start(argv, env, self.folder / f"{name}.log", tethered)
+        self._save()
+
+    def check(self) -> None:
+        """Raises if a process has died."""
+        for name, child in self.children.items():
+            if not child.process():
+                require_space(self.folder)
+                raise OperationalError(f"{name} stopped. The end of {child.log}:\n{child.last_words()}")
+
+    def stop(self, keep: bool = True) -> None:
+        """Without `keep`, its topics go too."""
+        processes.stop([child for name, child in self.children.items() if name != KAFKA])
+        processes.stop([child for name, child in self.children.items() if name == KAFKA], gently=keep)
+        self.children.clear()
+        if not keep:
+            remove(self.folder)
+
+    async def _pause(self, waiting_for: str, deadline: float) -> None:
+        self.check()
+        if time.monotonic() > deadline:
+            log = self.children[waiting_for].log
+            raise OperationalError(f"{waiting_for} was not ready after {START_SECONDS} s. See {log}.")
+        await asyncio.sleep(0.1)
+
+    def _provision(self) -> bool:
+        if not processes.listening(self.addresses[KAFKA]):
+            return False
+        try:
+            with connection.admin(self.login(broker.ADMIN)) as admin:
+                provision(admin, broker.PARTITIONS)
+        except KafkaError:
+            return False
+        return True
+
+    def _digest(self, role: Role) -> str:
+        endpoint = self._settings.endpoint(role)
+        key = endpoint.api_key.get_secret_value() if endpoint.api_key else ""
+        return hashlib.sha256(
+            f"{self._state.passwords[broker.ADMIN]} {endpoint.url} {key}".encode()
+        ).hexdigest()
+
+    def _save(self) -> None:
+        write_whole(self._file, self._state.model_dump_json().encode())
+
+
+async def healthy(address: str, seconds: float = 1) -> bool:
+    async with grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) as channel:
+        try:
+            request = health_pb2.HealthCheckRequest()
+            answer = await health_pb2_grpc.HealthStub(channel).Check(
+                request, timeout=seconds, wait_for_ready=True
+            )
+        except grpc.aio.AioRpcError:
+            return False
+    return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)

@@ -1,0 +1,110 @@
+"""One named endpoint: any OpenAI-compatible server."""
+
+import asyncio
+import json
+import os
+import re
+from typing import Any
+
+import openai
+
+from execcritic.agent.chat import Completion
+from execcritic.settings import Endpoint, Settings
+from execcritic.text import encodable
+
+UNREADABLE_ATTEMPTS = 3
+
+_OVERFLOW = re.compile(
+    r"context[ _](length|window|size)|maximum (model|prompt) length|max_model_len|prompt is too long"
+    r"|too many (input )?tokens|input token count|input is too long",
+    re.IGNORECASE,
+)
+# Asked for in case the server has them, and left out once it has refused them.
+_OPTIONAL = ("return_token_ids", "logprobs")
+
+
+class ContextOverflowError(Exception):
+    """The conversation no longer fits the model."""
+
+
+class UnavailableError(Exception):
+    """The server gave no usable answer, even after retries. This is never the agent's fault."""
+
+
+class Model:
+    def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
+        # OPENAI_API_KEY goes only where the openai client would send it anyway.
+        ambient = os.environ.get("OPENAI_API_KEY", "")
+        is_openai = endpoint.url in (None, "https://api.openai.com/v1", os.environ.get("OPENAI_BASE_URL"))
+        self._key = endpoint.api_key.get_secret_value() if endpoint.api_key else ambient if is_openai else ""
+        self._client = openai.AsyncOpenAI(
+            base_url=endpoint.url,
+            api_key=self._key or "none",
+            max_retries=settings.model_retries,
+            timeout=openai.Timeout(settings.model_seconds, connect=10),
+        )
+        self._refused: set[tuple[str, str]] = set()
+
+    async def complete(self, request: dict[str, Any], reply_tokens: int | None) -> tuple[Completion, float]:
+        """Also returns the seconds of the attempt that succeeded, so that an outage costs no budget."""
+        model, unreadable = request["model"], 0
+        while True:
+            options: dict[str, Any] = {name: True for name in _OPTIONAL if (model, name) not in self._refused}
+            if reply_tokens:
+                options[
+                    "max_completion_tokens" if (model, "max_tokens") in self._refused else "max_tokens"
+                ] = reply_tokens
+            try:
+                raw = await self._client.chat.completions.with_raw_response.create(
+                    **request, extra_body=options
+                )
+                return _parse(raw.http_response.text), raw.http_response.elapsed.total_seconds()
+            except openai.APIStatusError as error:
+                said = error.response.text
+                if error.status_code in (400, 413, 422, 500) and _OVERFLOW.search(said):
+                    if not reply_tokens:
+                        raise ContextOverflowError(self._scrub(said)) from None
+                    reply_tokens = None  # The prompt may still fit, with less room for the reply.
+                elif error.status_code in (400, 403, 422) and (named := _named(said, options)):
+                    if "max_completion_tokens" in named:
+                        reply_tokens = None
+                    self._refused |= {(model, name) for name in named}
+                else:
+                    raise self._unavailable(f"answered {error.status_code}: {said}") from None
+            except openai.APIError as error:
+                raise self._unavailable(f"cannot be reached: {error} {error.__cause__ or ''}") from None
+            except (ValueError, RecursionError) as error:
+                unreadable += 1
+                if unreadable == UNREADABLE_ATTEMPTS:
+                    raise self._unavailable(f"did not answer with a chat completion: {error}") from None
+                await asyncio.sleep(unreadable)
+
+    async def check(self) -> None:
+        """Raises UnavailableError if nothing answers. Not every server lists its models, so any status will do."""
+        try:
+            await self._client.with_options(max_retries=1, timeout=20).models.with_raw_response.list()
+        except openai.APIConnectionError as error:
+            raise self._unavailable(f"cannot be reached: {error} {error.__cause__ or ''}") from None
+        except openai.APIStatusError:
+            pass
+
+    async def aclose(self) -> None:
+        await self._client.close()
+
+    def _unavailable(self, what: str) -> UnavailableError:
+        url = str(self._client.base_url.copy_with(userinfo=b"")).rstrip("/")
+        return UnavailableError(
+            f"the model at {url} {self._scrub(what).strip()}. Check --model-url, --model and EXECCRITIC_API_KEY."
+        )
+
+    def _scrub(self, text: str) -> str:
+        """Servers quote a key that they reject."""
+        return encodable((text.replace(self._key, "[key]") if self._key else text)[:600])
+
+
+def _named(error: str, options: dict[str, Any]) -> list[str]:
+    return [name for name in options if name in error]
+
+
+def _parse(body: str) -> Completion:
+    return Completion.model_validate_json(encodable(json.dumps(json.loads(body), ensure_ascii=False)))

@@ -1,0 +1,39 @@
+"""What makes one agent differ from the other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from execcritic.protocol.names import Role
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """JSON Schema."""
+    example: str
+    """What goes between its tags in the plain-text form."""
+
+
+BASH = Tool(
+    "bash",
+    "Run a bash command in the repository's root. Files last between calls; the shell and its processes do not.",
+    {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]},
+    "grep -rn 'def parse' --include='*.py' .",
+)
+
+
+@dataclass(frozen=True)
+class AgentRole:
+    name: Role
+    user: str
+    """In Kafka."""
+    submit: Tool
+    system_prompt: str
+    """A `string.Template` over the rules, `runner`, `test_command` and `test_id`."""
+
+    @property
+    def tools(self) -> tuple[Tool, Tool]:
+        return BASH, self.submit

@@ -1,0 +1,136 @@
+"""An agent service. It reads its role's observations, asks a model, and writes its role's actions."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+from typing import Any
+
+import grpc
+
+from execcritic import hosting, telemetry
+from execcritic.agent.conversation import Conversation
+from execcritic.agent.model import Model
+from execcritic.agent.role import AgentRole
+from execcritic.agent.turn import take_turn
+from execcritic.bus.dispatcher import Dispatcher, Inbox
+from execcritic.bus.steps import Steps
+from execcritic.settings import DEFAULT_ENDPOINT, Settings
+from execcritic.v1 import episodes_pb2 as pb
+from execcritic.v1 import services_pb2 as api
+from execcritic.v1.events_pb2 import Event, TurnTaken
+from execcritic.v1.services_pb2_grpc import AgentServiceServicer, add_AgentServiceServicer_to_server
+
+Key = tuple[str, int]
+"""A seat and a turn."""
+
+log = logging.getLogger(__name__)
+
+
+def serve(role: AgentRole, settings: Settings) -> None:
+    hosting.serve(role.user, settings, functools.partial(_build, role))
+
+
+async def _build(
+    role: AgentRole, host: hosting.Host, resources: contextlib.AsyncExitStack
+) -> hosting.Service:
+    endpoints = {DEFAULT_ENDPOINT: host.settings.endpoint(role.name), **host.settings.endpoints}
+    models = {name: Model(endpoint, host.settings) for name, endpoint in endpoints.items()}
+    for model in models.values():
+        resources.push_async_callback(model.aclose)
+    agent = Agent(role, host, models)
+    add_AgentServiceServicer_to_server(agent, host.server)
+    return hosting.Service("execcritic.v1.AgentService", agent.dispatcher)
+
+
+class _Seats:
+    """An episode as its agent knows it. A turn counts once it is read back, so none is asked for twice."""
+
+    def __init__(self, role: AgentRole) -> None:
+        self.closed = False
+        self.conversations: dict[str, Conversation] = {}
+        self.observed: dict[Key, Event] = {}
+        self._role = role
+        self._taken: dict[Key, TurnTaken] = {}
+
+    def take_in(self, events: list[Event]) -> None:
+        for event in events:
+            key = (event.seat, event.step)
+            self.closed |= event.HasField("seat_closed")
+            if event.HasField("turn_taken"):
+                self._taken.setdefault(key, event.turn_taken)
+            elif event.HasField("observed"):
+                self.observed.setdefault(key, event)
+            if event.observed.HasField("briefing"):
+                self.conversations.setdefault(event.seat, Conversation(self._role, event.observed.briefing))
+        for seat, conversation in self.conversations.items():
+            while turn := self._taken.pop((seat, conversation.turns), None):
+                self.observed.pop((seat, conversation.turns), None)
+                conversation.add(turn)
+
+    def due(self) -> list[Key]:
+        return [(seat, c.turns) for seat, c in self.conversations.items() if (seat, c.turns) in self.observed]
+
+
+class Agent(AgentServiceServicer):
+    def __init__(self, role: AgentRole, host: hosting.Host, models: dict[str, Model]) -> None:
+        self._role = role
+        self._publisher = host.publisher
+        self._models = models
+        # An episode waits in the harness between its turns, so only the calls to a model are bounded.
+        self._calls = asyncio.Semaphore(host.settings.workers)
+        self._running = self._waiting = 0
+        self.dispatcher = Dispatcher(
+            host.settings.kafka,
+            role.user,
+            (f"{role.name}.observations", f"{role.name}.actions"),
+            opens=lambda event: event.observed.HasField("briefing"),
+            handle=self._play,
+            slots=host.settings.workers,
+        )
+
+    async def GetAgentStatus(
+        self, request: api.GetAgentStatusRequest, context: grpc.aio.ServicerContext[Any, Any]
+    ) -> api.GetAgentStatusResponse:
+        load = api.Load(running=self._running, waiting=self._waiting - self._running)
+        return api.GetAgentStatusResponse(load=load, role=self._role.name, endpoints=self._models)
+
+    async def _play(self, inbox: Inbox) -> None:
+        seats = _Seats(self._role)
+
+        async def answer(key: Key) -> None:
+            asked, event = seats.observed[key], inbox.event(*key)
+            with telemetry.span(
+                "turn", {"execcritic.seat": key[0], "execcritic.turn": key[1]}, parent=asked.traceparent
+            ):
+                event.turn_taken.CopyFrom(await self._turn(seats.conversations[key[0]], asked))
+                await self._publisher.publish(event)
+
+        seats.take_in(inbox.take())
+        async with Steps[Key](inbox) as steps:
+            while not seats.closed:
+                await steps.advance(seats.due(), answer)
+                seats.take_in(inbox.take())
+
+    async def _turn(self, conversation: Conversation, asked: Event) -> TurnTaken:
+        name = conversation.briefing.policy.endpoint or DEFAULT_ENDPOINT
+        if name not in self._models:
+            detail = (
+                f"the {self._role.name} agent has no endpoint {name!r}. It has: {', '.join(self._models)}."
+            )
+            return TurnTaken(stop=pb.ENDING_MODEL_UNAVAILABLE, detail=detail)
+        self._waiting += 1
+        try:
+            async with self._calls:
+                self._running += 1
+                try:
+                    return await take_turn(conversation, asked.observed, self._models[name])
+                finally:
+                    self._running -= 1
+        except Exception as error:
+            log.exception("unexpected failure")
+            return TurnTaken(
+                stop=pb.ENDING_HARNESS_ERROR, detail=f"the agent service met a {type(error).__name__}"
+            )
+        finally:
+            self._waiting -= 1

@@ -1,0 +1,1 @@
+"""The files that people give us: tasks, predictions, tests and labelled candidates."""

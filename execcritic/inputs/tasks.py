@@ -1,0 +1,141 @@
+"""Tasks: SWE-bench rows with an `environment`, split into what agents may see and the answers."""
+
+import json
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, field_validator, model_validator
+
+from execcritic.errors import InputError
+from execcritic.inputs.rows import Name, Patch, Row, Strings, Text, read_rows
+from execcritic.v1.tasks_pb2 import Answers, GitCommit, Recipe, Sdist, Task
+
+MAX_ISSUE_CHARS = 1_000_000
+
+Lower = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
+Issue = Annotated[Text, Field(max_length=MAX_ISSUE_CHARS)]
+
+
+class EnvironmentRow(Row):
+    model_config = ConfigDict(extra="forbid")
+
+    sdist: Lower = ""
+    sha256: Lower = ""
+    path: Text = ""
+    git: Text = ""
+    base_commit: Lower = ""
+    python: str = ""
+    packages: Strings = []
+    install: Text = ""
+    runner: Lower = ""
+    test_command: Text = ""
+    test_paths: Strings = []
+    source_paths: Strings = []
+    test_targets: Strings = []
+    fail_to_pass: Strings | None = None
+    pass_to_pass: Strings | None = None
+
+    @field_validator("python", mode="before")
+    @classmethod
+    def _quoted(cls, python: object) -> object:
+        if isinstance(python, float):
+            raise ValueError("put the version in quotes, because as a number 3.10 is the same as 3.1")
+        return python
+
+    @model_validator(mode="after")
+    def _one_base(self) -> Self:
+        if sum(map(bool, (self.sdist, self.path, self.git))) != 1:
+            raise ValueError("give exactly one of `sdist`, `path` and `git`")
+        if self.sdist and not re.fullmatch(r"[\w.-]+ *== *[\w.!+-]+", self.sdist):
+            raise ValueError("`sdist` must be name==version")
+        url = urlsplit(self.git)
+        if url.password or (url.username and url.scheme.startswith("http")):
+            raise ValueError(
+                "`git` may hold no credentials, because it goes into the log; use a credential helper"
+            )
+        return self
+
+
+def _ours(environment: object) -> object:
+    """SWE-rebench has a string of this name, which describes a conda environment."""
+    if isinstance(environment, str):
+        return json.loads(environment) if environment.lstrip().startswith("{") else None
+    return environment
+
+
+class TaskRow(Row):
+    instance_id: Name
+    problem_statement: Issue
+    environment: Annotated[EnvironmentRow | None, BeforeValidator(_ours)] = None
+    base_commit: Lower = ""
+    patch: Patch = b""
+    test_patch: Patch = b""
+    fail_to_pass: Strings = []
+    pass_to_pass: Strings = []
+
+    @model_validator(mode="after")
+    def _buildable(self) -> Self:
+        if not self.problem_statement.strip():
+            raise ValueError("`problem_statement` is blank")
+        if self.environment is None:
+            raise ValueError("add an `environment` object that names the Base as `sdist`, `path` or `git`")
+        commit = self.environment.base_commit or self.base_commit
+        if self.environment.git and not re.fullmatch(r"[0-9a-f]{40}", commit):
+            raise ValueError("`git` needs a `base_commit` of 40 hex digits")
+        return self
+
+    @property
+    def recipe(self) -> EnvironmentRow:
+        assert self.environment
+        return self.environment
+
+    def task(self, snapshot_sha256: str = "") -> Task:
+        """A `path` is named by the hash of its snapshot."""
+        row = self.recipe
+        shared = ("python", "packages", "install", "runner", "test_command", "test_paths", "source_paths")
+        recipe = Recipe(**{name: getattr(row, name) for name in shared})
+        if row.sdist:
+            recipe.sdist.CopyFrom(Sdist(requirement=row.sdist, sha256=row.sha256))
+        elif row.git:
+            recipe.git.CopyFrom(GitCommit(url=row.git, commit=row.base_commit or self.base_commit))
+        else:
+            recipe.snapshot_sha256 = snapshot_sha256
+        return Task(instance_id=self.instance_id, issue=self.problem_statement, recipe=recipe)
+
+    def answers(self) -> Answers | None:
+        row = self.recipe
+        answers = Answers(
+            gold=self.patch,
+            test_patch=self.test_patch,
+            fail_to_pass=self.fail_to_pass if row.fail_to_pass is None else row.fail_to_pass,
+            pass_to_pass=self.pass_to_pass if row.pass_to_pass is None else row.pass_to_pass,
+            test_targets=row.test_targets,
+        )
+        return answers if answers.gold or answers.fail_to_pass else None
+
+
+def read_tasks(path: Path, ids: frozenset[str] = frozenset()) -> list[TaskRow]:
+    """A relative `path` or local `git` in a row counts from the file's folder."""
+    rows = read_rows(path, TaskRow, ids)
+    counts = Counter(row.instance_id for row in rows)
+    if unknown := sorted(ids - set(counts)):
+        raise InputError(f"{path} has no task {', '.join(unknown[:10])}. Check --ids.")
+    if not rows:
+        raise InputError(f"{path} holds no tasks. Give a file with one JSON object on each line.")
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise InputError(f"{path} has more than one row for {', '.join(repeated[:10])}. Keep one of each.")
+    return [_anchored(row, path.parent) for row in rows]
+
+
+def _anchored(row: TaskRow, folder: Path) -> TaskRow:
+    key = "path" if row.recipe.path else "git"
+    given = getattr(row.recipe, key)
+    if not given or (key == "git" and ":" in given):
+        return row
+    local = (folder / Path(given).expanduser()).resolve()
+    if not local.is_dir():
+        raise InputError(f"{row.instance_id}: {local} is not a folder. Correct the environment's `{key}`.")
+    return row.model_copy(update={"environment": row.recipe.model_copy(update={key: str(local)})})
