@@ -107,4 +107,5 @@ class _Doctor:
         if broken := [f"{p.user} tried to {p.action} {p.target}: {p.outcome}" for p in probes if not p.holds]:
             raise OperationalError(f"{'; '.join(broken)}. Restore the broker's ACLs to the rights table.")
         refused = sum(not probe.allowed for probe in probes)
-        return f"the broker at {stack.addresses[KAFKA]} refused all {refused} forbidden attempts and allowed the other {len(probes) - refused}"
+        allowed = len(probes) - refused
+        return f"the broker refused all {refused} forbidden attempts, and allowed the other {allowed}"

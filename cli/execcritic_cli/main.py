@@ -13,15 +13,15 @@ BAD_INPUT = 2
 OPERATIONAL_FAILURE = 3
 
 app = typer.Typer(
-    help="One agent writes a regression test, a harness freezes it, and another agent fixes the source against it.",
+    help="One agent writes a regression test, a harness freezes it, and another agent fixes the source.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 for command in (work.demo, work.fix, work.run, work.grade, operations.show):
     app.command()(command)
-for command in (operations.up, operations.down, operations.serve, operations.doctor):
-    app.command(rich_help_panel="Operations")(command)
+for operation in (operations.up, operations.down, operations.serve, operations.doctor):
+    app.command(rich_help_panel="Operations")(operation)
 
 
 def main() -> None:

@@ -73,7 +73,7 @@ def summarise(states: Mapping[str, State], rewards: RewardSettings) -> None:
         "bold",
     )
     revised = any(len(row.verdicts or ()) > 1 for row in rows)
-    counts = {
+    counts: dict[str, list[bool | None]] = {
         "Tests frozen": [row.fails_on_base for row in rows],
         "Tests that also pass on Gold": [
             bool(row.passes_on_gold) if row.test_reward is not None else None for row in rows

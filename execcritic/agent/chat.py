@@ -1,9 +1,10 @@
 """The chat-completions wire format, as OpenAI-compatible servers really speak it."""
 
 import json
-import os
+import operator
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -113,7 +114,7 @@ class Completion(BaseModel):
             untrainable = f"the server gave {len(logprobs)} logprobs for {len(sampled)} ids"
         else:
             untrainable = ""
-        reused = len(os.path.commonprefix([list(previous), prompt]))
+        reused = sum(takewhile(bool, map(operator.eq, previous, prompt)))
         return Tokens(
             reused=reused,
             prompt_ids=prompt[reused:],

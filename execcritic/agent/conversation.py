@@ -62,7 +62,7 @@ class Conversation:
         parts = [f"<issue>\n{briefing.issue.strip()}\n</issue>"]
         if briefing.supplied_patch:
             parts.append(
-                f"This first attempt is already in your workspace:\n<patch>\n{briefing.supplied_patch}</patch>"
+                f"This attempt is already in your workspace:\n<patch>\n{briefing.supplied_patch}</patch>"
             )
         if observed.HasField("feedback"):
             parts.append(_feedback(observed.feedback, observed.left))

@@ -80,7 +80,7 @@ class Model:
                 await asyncio.sleep(unreadable)
 
     async def check(self) -> None:
-        """Raises UnavailableError if nothing answers. Not every server lists its models, so any status will do."""
+        """Raises UnavailableError if nothing answers. Any status will do: not all servers list models."""
         try:
             await self._client.with_options(max_retries=1, timeout=20).models.with_raw_response.list()
         except openai.APIConnectionError as error:
@@ -94,7 +94,8 @@ class Model:
     def _unavailable(self, what: str) -> UnavailableError:
         url = str(self._client.base_url.copy_with(userinfo=b"")).rstrip("/")
         return UnavailableError(
-            f"the model at {url} {self._scrub(what).strip()}. Check --model-url, --model and EXECCRITIC_API_KEY."
+            f"the model at {url} {self._scrub(what).strip()}. "
+            "Check --model-url, --model and EXECCRITIC_API_KEY."
         )
 
     def _scrub(self, text: str) -> str:

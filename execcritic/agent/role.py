@@ -19,7 +19,7 @@ class Tool:
 
 BASH = Tool(
     "bash",
-    "Run a bash command in the repository's root. Files last between calls; the shell and its processes do not.",
+    "Run a bash command in the repository's root. Files last between calls; shells and processes do not.",
     {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]},
     "grep -rn 'def parse' --include='*.py' .",
 )

@@ -43,7 +43,9 @@ async def take_turn(conversation: Conversation, observed: Observed, model: Model
             del turn.reply.tool_calls[:]
         counted = completion.usage
         if counted and counted.prompt_tokens:
-            usage = Usage(prompt_tokens=counted.prompt_tokens, completion_tokens=counted.completion_tokens)
+            usage = Usage(
+                prompt_tokens=counted.prompt_tokens, completion_tokens=counted.completion_tokens or 0
+            )
         else:
             prompt, reply = len(json.dumps(messages)), turn.reply.ByteSize()
             usage = Usage(

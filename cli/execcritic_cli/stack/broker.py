@@ -18,13 +18,13 @@ _SCRAM = "SCRAM-SHA-512"
 
 
 def start(
-    folder: Path, addresses: Sequence[str], passwords: Mapping[str, str], settings: Settings, tethered: bool
+    folder: Path, addresses: tuple[str, str], passwords: Mapping[str, str], settings: Settings, tethered: bool
 ) -> processes.Child:
     """`addresses` are the clients' and the controller's. They may differ from one start to the next."""
     classpath = os.pathsep.join(map(str, downloads.kafka_jars(settings)))
     java = [str(downloads.java(settings)), *_JVM, "-Djava.io.tmpdir=tmp"]
     env = {"CLASSPATH": classpath, "PATH": os.environ.get("PATH", os.defpath), "LANG": "C.UTF-8"}
-    properties = _properties(*addresses, password=passwords[ADMIN])
+    properties = _properties(*addresses, passwords[ADMIN])
     (folder / "kafka.properties").write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
     remove(folder / "tmp")
     (folder / "tmp").mkdir()

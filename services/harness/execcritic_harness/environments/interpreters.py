@@ -22,11 +22,8 @@ async def find_interpreter(request: str, settings: Settings) -> tuple[Interprete
     # uv would also take a path, and run it.
     if not re.fullmatch(r"[0-9<>=!~][0-9a-z<>=!~.,* ]*", request):
         raise BuildError(f"{request!r} is not a Python version. Give one such as 3.11.")
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    on_path = [folder for folder in os.get_exec_path() if not folder.endswith("/shims")]
-    search = [f"{sys.base_prefix}/bin", *on_path, *map(str, sorted(pyenv.glob("versions/3*/bin")))]
     options = ("--no-config", "--no-project", "--no-cache", "--system", "--no-python-downloads")
-    found = await _output(uv.find_uv_bin(), "python", "find", *options, request, PATH=os.pathsep.join(search))
+    found = await _output(uv.find_uv_bin(), "python", "find", *options, request, PATH=_search_path())
     if not found:
         try:
             spec = f"python {request}.*" if request[0].isdigit() else f"python {request.replace(' ', '')}"
@@ -37,6 +34,14 @@ async def find_interpreter(request: str, settings: Settings) -> tuple[Interprete
     prefix, site_packages = (await _output(str(executable), "-I", "-c", _DESCRIBE)).splitlines()
     version = (await _output(str(executable), "--version")).split()[1]
     return Interpreter(executable, Path(prefix), Path(site_packages)), ".".join(version.split(".")[:2])
+
+
+def _search_path() -> str:
+    """Our own Python comes first. pyenv's shims run only its current version, so its folders replace them."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    on_path = [folder for folder in os.get_exec_path() if not folder.endswith("/shims")]
+    versions = map(str, sorted(pyenv.glob("versions/3*/bin")))
+    return os.pathsep.join([f"{sys.base_prefix}/bin", *on_path, *versions])
 
 
 async def _output(*argv: str, **env: str) -> str:
