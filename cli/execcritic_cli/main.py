@@ -1,6 +1,7 @@
 """The `execcritic` command."""
 
 import logging
+import os
 import sys
 
 import typer
@@ -25,6 +26,8 @@ for operation in (operations.up, operations.down, operations.serve, operations.d
 
 
 def main() -> None:
+    # gRPC otherwise reports on the terminal each connection that a stopping service closes.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     try:
         app(prog_name="execcritic")
     except Exception as error:

@@ -67,6 +67,10 @@ def _write(settings: KafkaSettings, topic: str) -> None:
 
 
 def _read(settings: KafkaSettings, topic: str) -> None:
+    # A consumer that is refused a topic's metadata never learns where to fetch, and says nothing.
+    with connection.admin(settings) as admin:
+        if admin.describe_topics([topic])[0]["error_code"] == TopicAuthorizationFailedError.errno:
+            raise TopicAuthorizationFailedError(topic)
     with contextlib.closing(connection.consumer(settings, max_poll_records=1)) as consumer:
         consumer.assign([TopicPartition(topic, 0)])
         consumer.seek(TopicPartition(topic, 0), 0)
