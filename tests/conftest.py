@@ -1,0 +1,67 @@
+import asyncio
+import os
+import uuid
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from execcritic.settings import load_settings
+from execcritic_cli.demo.server import ScriptedServer
+from execcritic_cli.stack.local import SERVICES, Stack
+from support import PROJECT, Cli, write_tree
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+# The developer's own models and keys stay out. What describes the machine stays in.
+_MACHINE = ("CACHE", "JAVA", "MAVEN_MIRROR", "CONDA_CHANNEL", "SANDBOX__BWRAP")
+for _name in list(os.environ):
+    if _name.startswith(("EXECCRITIC_", "OPENAI_", "OTEL_")) and _name.partition("_")[2] not in _MACHINE:
+        del os.environ[_name]
+os.environ["EXECCRITIC_CONFIG"] = os.devnull
+
+
+@pytest.fixture(scope="session")
+def project(tmp_path_factory):
+    return write_tree(tmp_path_factory.mktemp("project") / "calc", PROJECT)
+
+
+class Models:
+    """One scripted server, on which each test's script is a model of its own."""
+
+    def __init__(self):
+        self.scripts = {}
+        self.server = ScriptedServer(lambda request: self.scripts[request["model"]](request))
+
+    def flags(self, script):
+        name = uuid.uuid4().hex[:8]
+        self.scripts[name] = script
+        return ["--model", name, "--model-url", self.server.url]
+
+
+@pytest.fixture(scope="session")
+def models():
+    models = Models()
+    with models.server:
+        yield models
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory, models):
+    """A real broker and the four services, where commands find what `up` started."""
+    flags = {"home": tmp_path_factory.mktemp("home"), "model_url": models.server.url, "model_retries": 1}
+    stack = Stack(load_settings(flags=flags), "up")
+    asyncio.run(stack.start(SERVICES, tethered=True))
+    yield stack
+    stack.stop(keep=False)
+
+
+@pytest.fixture
+def cli(stack):
+    return Cli(stack.folder.parents[1])
+
+
+@pytest.fixture
+def alone(tmp_path):
+    """The command on a machine where nothing is up."""
+    return Cli(tmp_path / "home")

@@ -1,0 +1,138 @@
+import pytest
+
+from execcritic.protocol.rules import Rules
+from execcritic.protocol.state import Seat
+from execcritic.v1.events_pb2 import TurnTaken
+from execcritic.v1.turns_pb2 import Call, SubmitPatch
+from execcritic_harness import patches
+from execcritic_harness.checkout import PatchError
+from execcritic_harness.protection import Protection
+from execcritic_harness.referee.desk import Desk
+from support import CALC, GOLD, PROJECT, SOURCE, diff
+
+STATE = "find . -name .git -prune -o -name __pycache__ -prune -o ! -type d -printf '%p %m %l ' -exec md5sum {} \\; | sort"
+
+
+def test_base_holds_one_commit_and_no_other_object(bench, checkout):
+    script = "git rev-list --all --count; git status --short; git fsck --unreachable --no-reflogs 2>&1"
+    assert bench.run(checkout, script).output == "1\n"
+
+
+def test_every_kind_of_change_is_taken_and_can_be_replayed(bench, calc, checkout):
+    steps = [
+        "echo a > committed; git add .; git commit -qm x; echo b > staged; git add staged",
+        r"printf '\0\377' > binary; printf 'a\r\n\351' > 'crlf é\"'; git mv tests/test_old.py moved.py",
+        "chmod +x staged; ln -s moved.py link; echo '* text=auto' > .gitattributes; rm -rf .git",
+        "rm committed; mkdir committed; echo c > committed/inner",
+    ]
+    changes = []
+    for step in steps:
+        assert bench.run(checkout, step).exit_code == 0
+        changes.append(bench.wait(checkout.record()))
+    whole = bench.wait(checkout.patch())
+    assert set(patches.paths(whole)) == {
+        *(
+            "committed/inner",
+            "staged",
+            "binary",
+            'crlf é\\"',
+            "tests/test_old.py",
+            "moved.py",
+            "link",
+            ".gitattributes",
+        )
+    }
+    for route in (changes, [whole]):
+        again = bench.executor.open(calc)
+        bench.wait(again.apply(route))
+        assert bench.run(again, STATE).output == bench.run(checkout, STATE).output
+
+
+def test_caches_ignored_files_and_nested_repositories_are_no_part_of_a_patch(bench, checkout):
+    bench.run(
+        checkout, "python -m pytest; echo x > run.log; git init -q nested; echo x > nested/x; mkfifo pipe"
+    )
+    assert bench.wait(checkout.record()) == b""
+
+
+def test_the_workspaces_own_git_cannot_hide_a_change(bench, checkout):
+    bench.run(
+        checkout,
+        f"git update-index --assume-unchanged {SOURCE}; echo c.py >> .git/info/exclude; echo x | tee c.py >> {SOURCE}",
+    )
+    assert patches.paths(bench.wait(checkout.record())) == ["c.py", SOURCE]
+
+
+def test_a_supplied_patch_may_lack_its_last_newline_or_need_fuzz(bench, calc):
+    exact = bench.wait(bench.executor.normalise(calc, GOLD.rstrip("\n").encode()))
+    fuzzy = bench.wait(bench.executor.normalise(calc, GOLD.replace("def boom", "def other").encode()))
+    assert (exact.fuzzed, fuzzy.fuzzed) == (False, True)
+    assert exact.patch == fuzzy.patch
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "not a patch",
+        GOLD.replace("sum(", "max("),
+        diff("../outside", "x\n"),
+        diff(SOURCE, CALC, CALC + "x\n"),
+    ],
+)
+def test_a_supplied_patch_that_does_not_apply_is_refused(bench, calc, patch):
+    with pytest.raises(PatchError):
+        bench.patch(calc, patch)
+
+
+@pytest.mark.parametrize(
+    ("path", "test", "protected"),
+    [
+        ("tests/data/x.json", True, True),
+        ("src/calc/test_x.py", True, True),
+        ("conftest.py", True, True),
+        ("pytest.ini", False, True),
+        ("tests/pytest.ini", False, True),
+        ("src/sitecustomize.py", False, True),
+        ("src/x.pth", False, True),
+        ("pytest.py", False, True),
+        ("src/_pytest/__init__.py", False, True),
+        ("src/x.dist-info/entry_points.txt", False, True),
+        ("src/calc/testing/__init__.py", False, False),
+        ("django/test/client.py", False, False),
+        ("src/calc/latest.py", False, False),
+    ],
+)
+def test_what_each_role_may_change(calc, path, test, protected):
+    assert (Protection(calc).is_test(path), Protection(calc).is_protected(path)) == (test, protected)
+
+
+@pytest.mark.parametrize(
+    ("added", "dropped"),
+    [("[tool.other]\nx = 1\n", []), ("[tool.pytest.ini_options]\naddopts = '--co'\n", ["pyproject.toml"])],
+)
+def test_only_the_runners_section_of_a_configuration_file_is_protected(bench, calc, added, dropped):
+    before = PROJECT["pyproject.toml"]
+    source, found = bench.wait(
+        bench.executor.source_of(calc, (GOLD + diff("pyproject.toml", before + added, before)).encode())
+    )
+    assert found == dropped
+    assert SOURCE in patches.paths(source.patch)
+
+
+@pytest.mark.parametrize("size", ["80M /dev/zero", "20M /dev/urandom"])
+def test_a_turn_that_leaves_too_much_is_undone_and_the_agent_is_told(bench, calc, size):
+    desk, seat, rules = (
+        Desk(bench.executor, calc),
+        Seat("repair", changes=(bench.patch(calc, GOLD),)),
+        Rules().message(),
+    )
+    turn = bench.wait(desk.execute(seat, TurnTaken(calls=[Call(bash=f"head -c {size} > big")]), rules))
+    assert "put back" in turn.results[0].output
+    assert turn.change == b""
+    calls = [Call(bash="git status --short"), Call(submit_patch=SubmitPatch()), Call(bash="touch late")]
+    turn = bench.wait(desk.execute(seat, TurnTaken(calls=calls), rules))
+    assert [(r.output[:8], r.submitted) for r in turn.results] == [
+        (" M src/c", False),
+        ("", True),
+        ("Not run:", False),
+    ]

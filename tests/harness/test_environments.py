@@ -1,0 +1,92 @@
+import subprocess
+import tarfile
+
+import pytest
+
+from execcritic.v1.tasks_pb2 import GitCommit, Sdist
+from execcritic_cli.snapshots import snapshot
+from execcritic_harness.environments.sources import BuildError
+from support import CALC, PROJECT, write_tree
+
+SETUP = "from setuptools import setup\nsetup(name='calc', py_modules=['calc'], extras_require={'test': ['six']})\n"
+BARE = '[project]\nname = "calc"\nversion = "1"\n'
+
+
+def git(repo, *arguments):
+    command = [
+        "git",
+        "-c",
+        "user.name=t",
+        "-c",
+        "user.email=t@invalid",
+        "-c",
+        "commit.gpgsign=false",
+        *arguments,
+    ]
+    return subprocess.run(command, cwd=repo, check=True, capture_output=True, text=True).stdout.strip()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"setup.py": SETUP, "calc.py": CALC},
+        {"requirements.txt": "\ufeffsix\r\n", "calc.py": CALC},
+        {"requirements-dev.txt": "six\n", "calc.py": CALC},
+        {"pyproject.toml": BARE + '[dependency-groups]\ndev = ["six"]\n', "calc.py": CALC},
+        {"pyproject.toml": BARE + '[project.optional-dependencies]\ntests = ["six"]\n', "src/calc.py": CALC},
+    ],
+)
+def test_a_usual_project_needs_no_flags(bench, tmp_path, files):
+    checkout = bench.executor.open(bench.build(write_tree(tmp_path, files)))
+    outcome = bench.run(
+        checkout, "python -c 'import calc, pytest, six; print(calc.__file__)'; git status --short"
+    )
+    assert outcome.output in ("/testbed/calc.py\n", "/testbed/src/calc.py\n")
+
+
+def test_a_git_base_holds_nothing_of_later_commits(bench, tmp_path):
+    write_tree(tmp_path, {"calc.py": CALC, "tests/test_x.py": "", ".gitattributes": "tests export-ignore\n"})
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "bug"]):
+        git(tmp_path, *arguments)
+    base = git(tmp_path, "rev-parse", "HEAD")
+    (tmp_path / "calc.py").write_text("THE_FIX = 1\n")
+    git(tmp_path, "commit", "-am", "fix")
+    checkout = bench.executor.open(
+        bench.build(git=GitCommit(url=str(tmp_path), commit=base), runner="unittest")
+    )
+    seen = bench.run(checkout, "ls tests; git cat-file --batch --batch-all-objects").output
+    assert "test_x.py" in seen
+    assert "def mean" in seen
+    assert "THE_FIX" not in seen
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"install": "echo no luck; false"}, "no luck"),
+        ({"install": "uv pip install ."}, "Use `-e .`"),
+        ({"python": "/bin/sh"}, "not a Python version"),
+        ({"runner": "nose"}, "no runner 'nose'"),
+        ({"test_command": "cd tests && pytest"}, "no shell"),
+    ],
+)
+def test_a_recipe_that_cannot_work_names_its_cause(bench, project, fields, said):
+    with pytest.raises(BuildError, match=said):
+        bench.build(project, **fields)
+
+
+def test_an_sdist_must_match_its_hash(bench):
+    with pytest.raises(BuildError, match="has SHA-256 582a265c"):
+        bench.build(sdist=Sdist(requirement="humanize==4.9.0", sha256="0" * 64))
+
+
+def test_a_snapshot_is_the_working_tree_without_secrets_and_ignored_files(tmp_path):
+    repo = write_tree(tmp_path / "repo", PROJECT)
+    git(repo, "init")
+    git(repo, "add", "src")
+    write_tree(repo, {".env": "KEY=1", "run.log": "", "env/pyvenv.cfg": "", "out/run.json": ""})
+    sha256 = snapshot(repo, repo / "out")
+    with tarfile.open(repo / "out" / "bases" / f"{sha256}.tar.gz") as tar:
+        assert set(tar.getnames()) == set(PROJECT)
+    (repo / "pyproject.toml").touch()
+    assert snapshot(repo, repo / "out") == sha256

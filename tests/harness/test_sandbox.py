@@ -1,0 +1,100 @@
+import dataclasses
+import socket
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import execcritic
+from execcritic_harness.sandbox.interface import Job, SandboxError
+
+
+def test_files_last_in_a_workspace_and_reach_no_other(bench, calc, checkout):
+    bench.run(checkout, "echo 1 > new; echo 2 > /tmp/scratch; rm -r tests")
+    assert bench.run(checkout, "cat new /tmp/scratch; ls tests 2>&-").output == "1\n2\n"
+    assert (
+        bench.run(bench.executor.open(calc), "ls new /tmp/scratch tests 2>&-").output
+        == "tests:\ntest_old.py\n"
+    )
+
+
+def test_a_server_on_this_machine_is_out_of_reach(bench, checkout):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        outcome = bench.run(checkout, f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}")
+    assert "refused" in outcome.output
+
+
+def test_it_sees_no_secret_and_none_of_our_files(bench, checkout, monkeypatch):
+    monkeypatch.setenv("EXECCRITIC_API_KEY", "hunter2")
+    ours = [
+        execcritic.__file__,
+        Path(sys.prefix, "pyvenv.cfg"),
+        bench.settings.home,
+        bench.settings.cache / "environments",
+    ]
+    assert bench.run(checkout, f"ls -d {' '.join(map(str, ours))} 2>&-").output == ""
+    seen = bench.run(checkout, "env; cat /proc/*/environ /proc/*/cmdline").output
+    assert "VIRTUAL_ENV" in seen
+    assert "hunter2" not in seen
+
+
+def test_it_has_no_capabilities_and_can_write_only_its_own_folders(bench, checkout):
+    assert "0000000000000000" in bench.run(checkout, "grep CapEff /proc/self/status").output
+    places = "/ /usr /etc /dev /opt/venv /run /proc/sys/kernel/hostname /testbed /tmp $HOME"
+    writable = bench.run(checkout, f"for p in {places}; do test -w $p && echo $p; done").output
+    assert writable.split() == ["/testbed", "/tmp", "/home/agent"]
+
+
+def test_the_hosts_devices_work_and_their_modes_cannot_be_set(bench, checkout):
+    outcome = bench.run(checkout, "echo x > /dev/null && echo wrote; chmod --reference=/dev/null /dev/null")
+    assert (outcome.output.split()[0], outcome.exit_code) == ("wrote", 1)
+
+
+@pytest.mark.parametrize(
+    ("script", "limit"),
+    [
+        ("python -c 'import time; x = b\"x\" * (1200 << 20); time.sleep(60)'", "memory"),
+        ("for n in $(seq 100); do sleep 60 & done; wait", "processes"),
+        ("head -c 80M /dev/zero > big", "disk"),
+        ("mkdir /tmp/d; head -c 80M /dev/zero > /tmp/d/big; chmod 0 /tmp/d", "disk"),
+        ("yes", "output"),
+    ],
+)
+def test_a_limit_stops_the_job_and_is_named(bench, checkout, script, limit):
+    outcome = bench.run(checkout, script)
+    assert (outcome.limit, outcome.exit_code) == (limit, None)
+
+
+@pytest.mark.parametrize(
+    ("script", "limit"), [("setsid sleep 7654 &", ""), ("setsid sleep 7654 & wait", "time")]
+)
+def test_no_process_outlives_its_job(bench, checkout, script, limit):
+    assert bench.run(checkout, script, seconds=2).limit == limit
+    assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", "7654"]]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo 'bwrap: Creating new namespace failed'; exit 1",
+        "kill -9 $$",
+        "chmod 0 /testbed /tmp $HOME /run/io",
+        "rm -rf /testbed/* /testbed/.git /run/io /tmp",
+    ],
+)
+def test_a_job_cannot_make_its_own_failure_look_like_ours(bench, checkout, script):
+    assert bench.run(checkout, script).exit_code is not None
+    assert bench.run(checkout, "echo alive").output == "alive\n"
+
+
+def test_a_sandbox_that_cannot_start_is_our_error(bench, calc):
+    lost = dataclasses.replace(calc, image=dataclasses.replace(calc.image, venv=Path("/nonexistent")))
+    with pytest.raises(SandboxError, match="nonexistent"):
+        bench.run(bench.executor.open(lost), "true")
+
+
+def test_only_plain_files_are_fetched(bench, checkout):
+    script = f"cd /run/io; ln -s {__file__} link; mkfifo pipe; echo x > plain"
+    outcome = bench.wait(checkout.workspace.run(Job(script, 60, fetch=("link", "pipe", "plain", "absent"))))
+    assert outcome.files == {"plain": b"x\n"}
