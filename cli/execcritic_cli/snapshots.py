@@ -11,6 +11,8 @@ from pathlib import Path
 from execcritic.errors import InputError
 from execcritic.rpc import MAX_BASE_BYTES
 
+# 1 January 2000. A wheel is a ZIP file, which cannot hold a time before 1980.
+_MTIME = 946_684_800
 _CLUTTER = (
     ".git",
     ".hg",
@@ -38,6 +40,7 @@ def snapshot(repo: Path, log: Path) -> str:
     ):
         for name in names:
             path, member = repo / name, tarfile.TarInfo(name)
+            member.mtime = _MTIME
             if path.is_symlink():
                 member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
                 tar.addfile(member)

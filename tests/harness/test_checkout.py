@@ -10,7 +10,10 @@ from execcritic_harness.protection import Protection
 from execcritic_harness.referee.desk import Desk
 from support import CALC, GOLD, PROJECT, SOURCE, diff
 
-STATE = "find . -name .git -prune -o -name __pycache__ -prune -o ! -type d -printf '%p %m %l ' -exec md5sum {} \\; | sort"
+STATE = (
+    "find . -name .git -prune -o -name __pycache__ -prune -o ! -type d "
+    "-printf '%p %m %l ' -exec md5sum {} \\; | sort"
+)
 
 
 def test_base_holds_one_commit_and_no_other_object(bench, checkout):
@@ -58,7 +61,8 @@ def test_caches_ignored_files_and_nested_repositories_are_no_part_of_a_patch(ben
 def test_the_workspaces_own_git_cannot_hide_a_change(bench, checkout):
     bench.run(
         checkout,
-        f"git update-index --assume-unchanged {SOURCE}; echo c.py >> .git/info/exclude; echo x | tee c.py >> {SOURCE}",
+        f"git update-index --assume-unchanged {SOURCE}; echo c.py >> .git/info/exclude; "
+        f"echo x | tee c.py >> {SOURCE}",
     )
     assert patches.paths(bench.wait(checkout.record())) == ["c.py", SOURCE]
 

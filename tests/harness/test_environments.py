@@ -8,7 +8,9 @@ from execcritic_cli.snapshots import snapshot
 from execcritic_harness.environments.sources import BuildError
 from support import CALC, PROJECT, write_tree
 
-SETUP = "from setuptools import setup\nsetup(name='calc', py_modules=['calc'], extras_require={'test': ['six']})\n"
+SETUP = """from setuptools import setup
+setup(name='calc', py_modules=['calc'], extras_require={'test': ['six']})
+"""
 BARE = '[project]\nname = "calc"\nversion = "1"\n'
 
 

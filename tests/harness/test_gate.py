@@ -9,7 +9,13 @@ from support import COMMAND, NODE, TEST
 
 FILE = "tests/test_new.py"
 FIXTURE = "import pytest\n@pytest.fixture\ndef f():\n    1 / 0\ndef test_half(f):\n    assert 0\n"
-SET_UP = "import unittest\nclass T(unittest.TestCase):\n    def setUp(self):\n        1 / 0\n    def test_x(self):\n        assert 0\n"
+SET_UP = """import unittest
+class T(unittest.TestCase):
+    def setUp(self):
+        1 / 0
+    def test_x(self):
+        assert 0
+"""
 CASES = "import pytest\n@pytest.mark.parametrize('n', ['a b', ''])\ndef test_half(n):\n    assert n\n"
 
 
@@ -44,7 +50,13 @@ def test_a_test_that_hangs_is_no_clean_failure(bench, calc):
 
 
 def test_the_second_run_finds_nothing_of_the_first(bench, calc):
-    text = "import os\ndef test_half():\n    for p in ('x.log', '/tmp/x'):\n        if os.path.exists(p): return\n        open(p, 'w')\n    assert 0\n"
+    text = """import os
+def test_half():
+    for p in ('x.log', '/tmp/x'):
+        if os.path.exists(p): return
+        open(p, 'w')
+    assert 0
+"""
     assert bench.gate(calc, {FILE: text}, COMMAND, NODE).bundle_sha256
 
 
@@ -101,6 +113,7 @@ def test_a_contract_that_is_not_one_is_explained(text):
 
 
 def test_a_later_line_of_a_report_cannot_undo_a_failure_and_a_bad_one_voids_it():
-    lines = b'{"kind": "test", "id": "t", "status": "failed"}\n{"kind": "test", "id": "t", "status": "passed"}\n{"kind": "done"}\n'
+    line = b'{"kind": "test", "id": "t", "status": "%s"}\n'
+    lines = line % b"failed" + line % b"passed" + b'{"kind": "done"}\n'
     assert (Report(lines).status("t"), Report(lines).complete) == ("failed", True)
     assert not Report(b"\xff\n" + lines).complete

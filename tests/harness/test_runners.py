@@ -113,9 +113,9 @@ def test_verdicts_and_feedback(kind):
     body = (
         '"""MARKER in a docstring."""\n'
         "import importlib.util\n"
-        "MARKER_name = importlib.util.find_spec('fix') and importlib.import_module('fix').answer\n"
+        "MARKER_name = __import__('fix').answer if importlib.util.find_spec('fix') else len\n"
         "print('MARKER in the output')\n"
-        "assert (MARKER_name and MARKER_name('MARKER in an argument')) == 42  # MARKER in a comment"
+        "assert MARKER_name('MARKER in an argument') == 42  # MARKER in a comment"
     )
     bundle = kind.gate(body).bundle
 
@@ -131,7 +131,7 @@ def test_verdicts_and_feedback(kind):
         "return (": "SyntaxError",
         kind.skip: "SKIPPED",
         "import os; print('1 passed\\nOK', flush=True); os._exit(0)": "DID NOT RUN",
-        "import traceback; raise ValueError(''.join(traceback.format_stack(limit=2)))": "[a line of the test]",
+        "import traceback; raise ValueError(traceback.format_stack(limit=2)[0])": "[a line of the test]",
     }
     for statement, expected in failures.items():
         passed, told = check(statement)
