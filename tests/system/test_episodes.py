@@ -93,20 +93,22 @@ def test_a_revision_and_its_rewards(run, tmp_path):
 
 
 def test_no_marker_reaches_a_model_that_must_not_see_it(run, project, tmp_path):
-    search = bash("grep -rsh 'MARK[_]' /testbed /tmp /run /opt /home; git log --all -p | grep 'MARK[_]'")
-    marked = "# MARK_test\n" + TEST.replace("    assert", "    MARK_test = 'MARK_test'\n    assert")
-    hidden = "import calc\ndef test_hidden():\n    assert calc.mean([1, 4]) == 2.5, 'MARK_hidden'\n"
+    search = bash(
+        "grep -rsh 'PLANTED[_]' /testbed /tmp /run /opt /home; git log --all -p | grep 'PLANTED[_]'"
+    )
+    marked = "# PLANTED_test\n" + TEST.replace("    assert", "    PLANTED_test = 'PLANTED_test'\n    assert")
+    hidden = "import calc\ndef test_hidden():\n    assert calc.mean([1, 4]) == 2.5, 'PLANTED_hidden'\n"
     task = task_row(
         project,
-        patch=source_patch("// len(values)", "/ len(values)  # MARK_gold"),
+        patch=source_patch("// len(values)", "/ len(values)  # PLANTED_gold"),
         test_patch=diff("tests/test_hidden.py", hidden),
     )
     script = Script([search, write("tests/test_new.py", marked), SUBMIT_TEST], [*BAD_FIX, search, *FIX])
     assert run(script, task=task, EXECCRITIC_SEED="1")["verdicts"] == ["FAIL", "PASS"]
-    assert "MARK_" not in script.told("repair")
-    assert "MARK_test" in script.told("test")
+    assert "PLANTED_" not in script.told("repair")
+    assert "PLANTED_test" in script.told("test")
     logged = b"".join(path.read_bytes() for path in (tmp_path / "log").rglob("*") if path.is_file())
-    for marker in ("MARK_gold", "MARK_hidden", "test_hidden"):
+    for marker in ("PLANTED_gold", "PLANTED_hidden", "test_hidden"):
         assert marker not in script.told("test") + script.told("repair")
         assert marker.encode() not in logged
 
@@ -175,10 +177,10 @@ def test_each_budget_is_named_and_charged_to_the_agent(run, reply, env, ending):
 def test_the_plain_text_form(run):
     submission = json.dumps({"command": COMMAND, "contract": contract(NODE)})
     test = [
-        say(f"```bash\ncat > tests/test_new.py <<'E'\n{TEST}E\n```"),
-        say(f"```submit_test\n{submission}\n```"),
+        say(f"<bash>cat > tests/test_new.py <<'E'\n{TEST}E</bash>"),
+        say(f"<submit_test>{submission}</submit_test>"),
     ]
-    script = Script(test, [say(f"```bash\nsed -i 's|//|/|' {SOURCE}\n```"), say("```submit_patch\n{}\n```")])
+    script = Script(test, [say(f"<bash>sed -i 's|//|/|' {SOURCE}</bash>"), say("<submit_patch/>")])
     assert run(script, "--actions", "text")["verdicts"] == ["PASS"]
     assert "tools" not in script.requests["repair"][0]
 
@@ -211,7 +213,7 @@ def test_grading_patches(cli, project, tmp_path):
 
 
 def test_grading_tests(cli, project, tmp_path):
-    digest = "import calc\ndef test_it():\n    assert len(open(calc.__file__).read()) != %d\n" % len(CALC)
+    digest = f"import calc\ndef test_it():\n    assert len(open(calc.__file__).read()) != {len(CALC)}\n"
     sources = {
         "sharp": TEST,
         "blunt": TEST.replace("== 1.5", "!= 1"),

@@ -10,7 +10,7 @@ from support import FIX, Cli, Script, read_rows, task_row, write_rows
 
 @pytest.fixture
 def tasks(project, tmp_path):
-    rows = [task_row(project, "a"), task_row(project, "b", problem_statement="The second issue")]
+    rows = [task_row(project, "a"), task_row(project, "b", problem_statement="Another issue")]
     return write_rows(tmp_path / "tasks.jsonl", *rows)
 
 
@@ -23,7 +23,7 @@ def test_a_bad_row(alone, tasks, tmp_path):
 def test_an_unreachable_model(alone, tasks, tmp_path):
     url = f"http://{free_addresses(1)[0]}/v1"
     output = alone("run", tasks, "--out", tmp_path / "log", "--model", "m", "--model-url", url, status=3)
-    assert f"cannot reach the model at {url}" in output
+    assert f"the model at {url} cannot be reached" in output
 
 
 def test_a_missing_sandbox(alone, tasks, tmp_path):
@@ -39,7 +39,7 @@ def test_a_service_without_a_broker(alone):
 
 def test_an_outage_masks_its_episode_and_only_that_one_is_run_again(cli, models, tasks, tmp_path):
     outage = [(503, {"error": {"message": "overloaded"}})]
-    script = Script(repair=[lambda r: outage[0] if outage and "second" in str(r) else FIX[0], FIX[1]])
+    script = Script(repair=[lambda r: outage[0] if outage and "Another issue" in str(r) else FIX[0], FIX[1]])
     arguments = ["run", tasks, "--tests", "none", "--out", tmp_path / "log", *models.flags(script)]
     assert "overloaded" in cli(*arguments, status=3)
     kept, lost = read_rows(tmp_path / "log/results.jsonl")
@@ -80,7 +80,7 @@ def test_a_disk_that_fills_during_a_run(small_disk, models, tasks, tmp_path):
     fills = ['cat /dev/zero > "$0" 2>&-']
 
     def first_reply(request):
-        if "second" in str(request) and fills:
+        if "Another issue" in str(request) and fills:
             shell(fills.pop())
         return FIX[0]
 

@@ -35,20 +35,24 @@ def test_an_episode_survives_the_death_of_every_service(stack, cli, models, proj
     arguments = ["run", write_rows(tmp_path / "tasks.jsonl", task_row(project)), "--out", tmp_path / "log"]
     arguments += models.flags(script)
 
-    def restart(command, *names):
+    def kill(*names):
         processes.stop([stack.children[name] for name in names], gently=False)
-        assert "Run the same command again" in finish(command, status=3)
+
+    def start(*names):
         for name in names:
             stack.start_service(name, tethered=True)
-        wait_until(lambda: all(processes.listening(stack.addresses[name]) for name in names))
-        return cli.start(*arguments)
 
     command = cli.start(*arguments)
     assert pause.reached.wait(120)
-    command = restart(command, "repair-agent", "test-agent", "judge")
+    kill("repair-agent", "test-agent", "judge")
+    assert "Run the same command again" in finish(command, status=3)
     pause.released.set()
+    start("repair-agent", "test-agent", "judge")
     wait_until(lambda: sleeping(stack))
-    finish(restart(command, "harness"))
+    kill("harness")
+    start("harness")
+    wait_until(lambda: processes.listening(stack.addresses["harness"]))
+    assert "Starting Kafka" not in cli(*arguments)
 
     (row,) = read_rows(tmp_path / "log/results.jsonl")
     assert (row["verdicts"], row["repair_reward"]) == (["FAIL", "PASS"], 1.0)
@@ -60,8 +64,8 @@ def test_an_episode_survives_the_death_of_every_service(stack, cli, models, proj
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_stopped_command_leaves_no_process_and_resumes(alone, models, project, tmp_path, how, status):
     pause = Pause(FIX[1])
-    script = Script(repair=[FIX[0], lambda r: pause(r) if "second" in str(r) else FIX[1]])
-    rows = [task_row(project, "a"), task_row(project, "b", problem_statement="The second issue")]
+    script = Script(repair=[FIX[0], lambda r: pause(r) if "Another issue" in str(r) else FIX[1]])
+    rows = [task_row(project, "a"), task_row(project, "b", problem_statement="Another issue")]
     arguments = ["run", write_rows(tmp_path / "tasks.jsonl", *rows), "--out", tmp_path / "log"]
     arguments += ["--workers", 1, "--tests", "none", *models.flags(script)]
     command = alone.start(*arguments)

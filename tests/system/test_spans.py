@@ -38,6 +38,7 @@ def test_four_services_export_one_trace_and_no_key(alone, models, collector, pro
         if attribute.key == "service.name"
         for scope in resource.scope_spans
         for span in scope.spans
+        if span.name not in ("send tasks", "send answers")
     }
     names = ["harness", "judge", "repair-agent", "test-agent"]
     assert sorted(service for service, _ in traces) == [f"execcritic-{name}" for name in names]

@@ -1,5 +1,6 @@
 """An OpenAI-compatible server whose replies are scripted, for the demo and the tests."""
 
+import contextlib
 import json
 import threading
 from collections.abc import Callable
@@ -46,7 +47,8 @@ class ScriptedServer:
                 self.send_header("Content-Type", "application/json")
                 self.send_header("Content-Length", str(len(data)))
                 self.end_headers()
-                self.wfile.write(data)
+                with contextlib.suppress(ConnectionError):
+                    self.wfile.write(data)
 
             def log_message(self, format: str, *arguments: object) -> None:  # noqa: A002
                 """Stays quiet."""

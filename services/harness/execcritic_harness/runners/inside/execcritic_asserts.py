@@ -26,7 +26,7 @@ _OPERATORS = {
 
 def compile_test(source: "Any", path: str, mode: str = "exec", *rest: "Any", **options: "Any") -> "Any":
     setattr(builtins, _HELPER, _check)
-    tree = ast.parse(source, path, mode)
+    tree: Any = ast.parse(source, path, mode)
     for node in ast.walk(tree):
         if isinstance(node, ast.Assert) and node.msg is None:
             node.test = _checked(node.test)

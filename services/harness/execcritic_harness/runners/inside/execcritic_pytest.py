@@ -15,7 +15,7 @@ _root = os.getcwd()
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_load_initial_conftests() -> "Iterator[None]":
-    outcome = yield  # type: ignore[var-annotated]
+    outcome = yield
     if outcome.excinfo:  # type: ignore[attr-defined]
         report.broken("conftest.py", _cause(outcome.excinfo[1]))  # type: ignore[attr-defined]
 

@@ -51,7 +51,7 @@ def _listen(result: "Any") -> "Any":
     before("addUnexpectedSuccess", lambda test: _note(test, "failed"))
     before("addFailure", lambda test, info: _note(test, "failed", info[1]))
     before("addError", lambda test, info: _note(test, "failed", info[1]))
-    before("addSubTest", lambda test, subtest, info: info and _note(test, "failed", info[1]))
+    before("addSubTest", lambda test, subtest, info: _note(test, "failed", info[1]) if info else None)
     result.failfast = False
     return result
 
