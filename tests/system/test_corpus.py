@@ -25,10 +25,7 @@ def apply(patch):
 @pytest.mark.parametrize("name", ONE_OF_EACH_RUNNER)
 def test_the_oracle_fails_a_real_wrong_candidate_and_a_revision_passes(cli, models, tmp_path, name):
     (task,) = rows_of(TASKS, name)
-    needed = set(task["environment"]["fail_to_pass"])
-    wrong = next(
-        row for row in rows_of(CANDIDATES, name) if needed <= set(row.get("local_not_passing") or ())
-    )
+    wrong = next(row for row in rows_of(CANDIDATES, name) if row["local_not_passing"]["fail_to_pass"])
     flags = ["--tests", "oracle", "--patches", write_rows(tmp_path / "wrong.jsonl", wrong)]
     flags += models.flags(Script(repair=[*apply(task["patch"]), SUBMIT]))
     cli("run", TASKS, "--ids", name, "--out", tmp_path / "log", *flags)
