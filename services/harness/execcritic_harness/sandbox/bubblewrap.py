@@ -90,7 +90,7 @@ class Bubblewrap:
         generated = {**mounts.GENERATED_FILES, **({} if "--share-net" in binds else mounts.OFFLINE_HOSTS)}
         generated["/run/command"] = f"cd {REPO} || exit; {job.script}\n"
         with contextlib.ExitStack() as stack:
-            data_files = {path: _memory_file(stack, text) for path, text in generated.items()}
+            data_files = {path: _unnamed_file(stack, text) for path, text in generated.items()}
             arguments = [
                 *mounts.ISOLATION,
                 *(word for outside, inside in scratch.items() for word in ("--bind", str(outside), inside)),
@@ -101,8 +101,8 @@ class Bubblewrap:
                 *("--remount-ro", "/", "--chdir", "/"),
             ]
             # Arguments go by file, because the sandbox can read bubblewrap's command line.
-            listed = _memory_file(stack, "\0".join(arguments) + "\0")
-            status = _memory_file(stack, "")
+            listed = _unnamed_file(stack, "\0".join(arguments) + "\0")
+            status = _unnamed_file(stack, "")
             argv = [str(self._program), "--args", str(listed), "--json-status-fd", str(status)]
             outcome = await supervise(
                 [*(_AS_ROOT if os.geteuid() == 0 else ()), *argv, "/bin/bash", "/run/command"],
@@ -145,8 +145,8 @@ class Overlay:
         await asyncio.to_thread(files.remove, self._folder)
 
 
-def _memory_file(stack: contextlib.ExitStack, text: str) -> int:
-    file = stack.enter_context(os.fdopen(os.memfd_create("execcritic"), "w+b"))
+def _unnamed_file(stack: contextlib.ExitStack, text: str) -> int:
+    file = stack.enter_context(tempfile.TemporaryFile())
     file.write(text.encode(errors="surrogateescape"))
     file.seek(0)
     return file.fileno()
