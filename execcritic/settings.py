@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -62,7 +62,9 @@ class Endpoint(_Section):
 
 
 class SandboxSettings(_Section):
+    backend: Literal["bubblewrap", "docker"] = "bubblewrap"
     bwrap: str | None = None
+    base_image: str | None = None
     memory_mb: int = Field(default=4096, ge=16)
     processes: int = Field(default=512, ge=8)
     disk_mb: int = Field(default=2048, ge=1)
@@ -70,6 +72,9 @@ class SandboxSettings(_Section):
     build_seconds: int = Field(default=1800, ge=1)
     parallel: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
     """Test runs at once, in each of the harness and the judge."""
+
+    def for_builds(self) -> Self:
+        return self.model_copy(update={"disk_mb": 50_000, "memory_mb": max(self.memory_mb, 8192)})
 
 
 class Settings(BaseSettings):

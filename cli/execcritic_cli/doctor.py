@@ -62,7 +62,8 @@ class _Doctor:
 
     async def sandbox(self) -> str:
         async with open_sandbox(self._settings):
-            return "bubblewrap ran a command on an overlay"
+            docker = self._settings.sandbox.backend == "docker"
+            return "Docker answers" if docker else "bubblewrap ran a command on an overlay"
 
     async def java(self) -> str:
         return str(downloads.java(self._settings))

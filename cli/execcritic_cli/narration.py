@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from execcritic.protocol.names import MASKING, ending_name, refusal_name, role_of, verdict_name
-from execcritic.protocol.results import result
+from execcritic.protocol.names import MASKING, ending_name, fault_name, refusal_name, role_of, verdict_name
+from execcritic.protocol.results import fault_of, result
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.state import State
 from execcritic.v1 import episodes_pb2 as pb
@@ -42,6 +42,7 @@ def outcome(name: str, state: State) -> Text:
     facts += (
         [] if row.passes_on_gold is None else ["passes on Gold" if row.passes_on_gold else "fails on Gold"]
     )
+    facts += ["checked"] if state.spec.check_runs else []
     facts += [] if row.resolved is None else ["resolved" if row.resolved else "not resolved"]
     good = row.resolved if row.resolved is not None else row.ending in ("passed", "frozen")
     said = (
@@ -59,7 +60,8 @@ def _lines(event: ev.Event, state: State, full: bool) -> Iterator[Line]:
             yield "", state.task.issue if full else "", "dim"
         case "environment_prepared":
             recipe = event.environment_prepared.recipe
-            yield "harness", f"Python {recipe.python}; tests run with: {recipe.test_command}", ""
+            python = f"Python {recipe.python}; " if recipe.python else ""
+            yield "harness", f"{python}tests run with: {recipe.test_command}", ""
         case "turn_taken" if full:
             reply = event.turn_taken.reply
             if said := "\n".join(filter(None, (reply.reasoning.strip(), reply.content.strip()))):
@@ -108,7 +110,8 @@ def _turn(who: str, turn: ev.TurnExecuted, full: bool) -> Iterator[Line]:
 
 def _gate(gated: ev.BundleGated, full: bool) -> Iterator[Line]:
     if gated.refusal:
-        yield "harness", f"REFUSED ({refusal_name(gated.refusal)}): {gated.reason}", "red"
+        kind = f"{refusal_name(gated.refusal)}, {fault_name(fault_of(gated.refusal))}"
+        yield "harness", f"REFUSED ({kind}): {gated.reason}", "red"
     else:
         yield (
             "harness",

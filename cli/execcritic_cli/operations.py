@@ -33,6 +33,7 @@ def up(
     model_url: o.ModelUrl = None,
     test_model_url: o.RoleModelUrl = None,
     repair_model_url: o.RoleModelUrl = None,
+    sandbox: o.Sandbox = None,
     config: o.Config = None,
 ) -> None:
     """Start Kafka and the services, and keep them running for later commands."""
@@ -42,7 +43,7 @@ def up(
     settings = o.settings_of(context)
     with _up_lock(settings):
         stack = Stack(settings, UP)
-        if stack.running and all(map(stack.serves, AGENT_OF)):
+        if stack.suits(AGENT_OF):
             note("Already up. To change its settings, run `execcritic down` first.")
         else:
             asyncio.run(check_sandbox(settings))
@@ -94,6 +95,7 @@ def doctor(
     context: typer.Context,
     model: o.Model = None,
     model_url: o.ModelUrl = None,
+    sandbox: o.Sandbox = None,
     cluster: o.Cluster = None,
     config: o.Config = None,
 ) -> None:

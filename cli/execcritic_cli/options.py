@@ -12,7 +12,13 @@ def _model(text: str, metavar: str) -> Any:
     return typer.Option(help=text, metavar=metavar, rich_help_panel="Models")
 
 
-Tasks = Annotated[Path, typer.Argument(metavar="TASKS", help="A JSON Lines file of tasks.")]
+Tasks = Annotated[
+    Path,
+    typer.Argument(
+        metavar="TASKS",
+        help="A JSON Lines, JSON or Parquet file, or a Hugging Face data set as NAME[:SPLIT].",
+    ),
+]
 Out = Annotated[Path, typer.Option(metavar="LOG", help="The folder for the log. Give it again to resume.")]
 Ids = Annotated[str, typer.Option(metavar="A,B", help="Only these tasks.", show_default=False)]
 Candidates = Annotated[
@@ -20,6 +26,10 @@ Candidates = Annotated[
 ]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings.")]
 Cluster = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use a deployed harness.")]
+Sandbox = Annotated[
+    Literal["bubblewrap", "docker"] | None,
+    typer.Option(case_sensitive=False, help="Where commands run. The default is bubblewrap."),
+]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Episodes at once. The default is 8.")]
 MaxRevisions = Annotated[
     int | None, typer.Option(metavar="N", help="Revisions after Round 0. The default is 5.")
@@ -39,6 +49,8 @@ def settings_of(context: typer.Context) -> Settings:
     flags = {name: value for name, value in given.items() if name in Settings.model_fields}
     if "max_revisions" in given:
         flags["rules"] = {"max_revisions": given["max_revisions"]}
+    if "sandbox" in given:
+        flags["sandbox"] = {"backend": given["sandbox"]}
     return load_settings(given.get("config"), flags)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from execcritic.errors import InputError
+from execcritic.inputs.files import PATCHES
 from execcritic.inputs.rows import read_rows
 from execcritic.inputs.supplied import BundleRow, CandidateRow, PatchRow
 from execcritic.inputs.tasks import TaskRow
@@ -28,6 +29,7 @@ class Job:
     row: TaskRow
     answers: Answers | None
     specs: Sequence[EpisodeSpec]
+    candidates: Sequence[CandidateRow] = ()
 
 
 def plan_run(
@@ -106,6 +108,14 @@ def plan_grade(
     return _jobs(rows, specs, candidates, settings)
 
 
+def plan_check(rows: Sequence[TaskRow], settings: Settings, candidates: Path | None, runs: int) -> list[Job]:
+    """A task without answers can only be built."""
+    specs = {
+        row.instance_id: [EpisodeSpec(label="check", check_runs=runs if row.answers() else 0)] for row in rows
+    }
+    return _jobs(rows, specs, candidates, settings)
+
+
 def _jobs(
     rows: Sequence[TaskRow],
     specs: Mapping[str, list[EpisodeSpec]],
@@ -113,13 +123,20 @@ def _jobs(
     settings: Settings,
 ) -> list[Job]:
     labelled = _by_task(candidates, CandidateRow, rows, "they get no BA") if candidates else {}
-    if labelled and all(c.right is None for found in labelled.values() for c in found):
+    checking = any(spec.check_runs for listed in specs.values() for spec in listed)
+    if labelled and not checking and all(c.right is None for found in labelled.values() for c in found):
         raise InputError(f"no candidate in {candidates} has a label. Give each `resolved`: true or false.")
+    lacking = next((row for row in rows if specs.get(row.instance_id) and not row.has_source), None)
+    if lacking and settings.sandbox.backend != "docker" and not settings.cluster:
+        raise InputError(
+            f"{lacking.instance_id} has only an image for its Base. Give --sandbox docker, "
+            "or add an `environment` with `sdist`, `path` or `git`."
+        )
     jobs = []
     for row in (row for row in rows if specs.get(row.instance_id)):
         name, answers, samples = row.instance_id, row.answers(), Counter[str]()
+        known = [c for c in (*row.candidates, *labelled.get(name, ())) if checking or c.right is not None]
         if answers:
-            known = (c for c in labelled.get(name, ()) if c.right is not None)
             answers.candidates.extend(Candidate(patch=c.model_patch, right=bool(c.right)) for c in known)
         # One seed for a task, so that all of its samples meet the same oracle.
         seed = int.from_bytes(hashlib.sha256(f"{settings.seed} {name}".encode()).digest()[:4])
@@ -130,7 +147,7 @@ def _jobs(
                 )
             )
             samples[spec.label] += 1
-        jobs.append(Job(row, answers, specs[name]))
+        jobs.append(Job(row, answers, specs[name], known))
     return jobs
 
 
@@ -149,8 +166,11 @@ def _policy(settings: Settings, role: Role) -> Policy:
 def _by_task(path: Path, kind: type[P], rows: Sequence[TaskRow], otherwise: str) -> dict[str, list[P]]:
     names = {row.instance_id for row in rows}
     found: defaultdict[str, list[P]] = defaultdict(list)
+    bare = path.suffix.lower() in PATCHES
+    if bare and len(names) > 1 and path.stem not in names:
+        raise InputError(f"{path} does not say which task it is for. Name it after one, or give --ids.")
     for row in read_rows(path, kind):
-        found[row.instance_id].append(row)
+        found[rows[0].instance_id if bare and len(names) == 1 else row.instance_id].append(row)
     if not names & set(found):
         raise InputError(f"{path} has no row for any of the tasks. Check each row's `instance_id`.")
     if others := sum(len(listed) for name, listed in found.items() if name not in names):

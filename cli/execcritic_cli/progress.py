@@ -89,5 +89,7 @@ def summarise(states: Mapping[str, State], rewards: RewardSettings) -> None:
             say(f"{title}: {sum(known)} of {len(known)}")
     if accuracies := [row.balanced_accuracy for row in rows if row.balanced_accuracy is not None]:
         say(f"Mean balanced accuracy: {sum(accuracies) / len(accuracies):.3f} over {len(accuracies)}")
+    if faults := Counter(row.test_fault for row in rows if row.test_fault):
+        say("Tests of no use: " + ", ".join(f"{count} by {name}" for name, count in faults.most_common()))
     endings = Counter(row.ending for row in every)
     say("Endings: " + ", ".join(f"{name} {count}" for name, count in endings.most_common()))

@@ -69,10 +69,10 @@ def run_jobs(jobs: Sequence[Job], out: Path, settings: Settings) -> dict[str, St
 
 def _slots(jobs: Sequence[Job], log: LogWriter) -> Iterator[Slot]:
     snapshots = {
-        path: snapshot(Path(path), log.folder) for path in {job.row.recipe.path for job in jobs} if path
+        path: snapshot(Path(path), log.folder) for path in {job.row.environment.path for job in jobs} if path
     }
     for job in jobs:
-        task = job.row.task(snapshots.get(job.row.recipe.path, ""))
+        task = job.row.task(snapshots.get(job.row.environment.path, ""))
         registration = api.RegisterTaskRequest(task=task, answers=job.answers)
         hashes = content_sha256(task), content_sha256(job.answers) if job.answers else ""
         readable = (

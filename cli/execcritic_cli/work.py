@@ -30,6 +30,7 @@ def demo(
     model: o.Model = None,
     model_url: o.ModelUrl = None,
     actions: o.Actions = None,
+    sandbox: o.Sandbox = None,
     config: o.Config = None,
 ) -> None:
     """Run one whole episode on a real package's bug. It needs no model and no key."""
@@ -39,7 +40,10 @@ def demo(
     settings = o.settings_of(context)
     if model_url and not model:
         raise InputError("--model-url needs --model, which makes the demo live.")
-    say(f"The bug: {story.TASK.problem_statement.partition(chr(10))[0]} ({story.TASK.recipe.sdist})", "bold")
+    say(
+        f"The bug: {story.TASK.problem_statement.partition(chr(10))[0]} ({story.TASK.environment.sdist})",
+        "bold",
+    )
     with contextlib.ExitStack() as stack:
         if not model:
             say("The model's turns are scripted. Every command, test and verdict really runs.")
@@ -54,6 +58,7 @@ def fix(
     out: o.Out,
     install: Annotated[str, typer.Option(metavar="COMMAND", help="How to install the project.")] = "",
     test_command: Annotated[str, typer.Option(metavar="COMMAND", help="How to call its test runner.")] = "",
+    runner: Annotated[str, typer.Option(metavar="NAME", help="The test runner, if it is not inferred.")] = "",
     python: Annotated[str, typer.Option(metavar="VERSION", help="The Python to use, such as 3.12.")] = "",
     max_revisions: o.MaxRevisions = None,
     model: o.Model = None,
@@ -63,6 +68,7 @@ def fix(
     repair_model: o.RoleModel = None,
     repair_model_url: o.RoleModelUrl = None,
     actions: o.Actions = None,
+    sandbox: o.Sandbox = None,
     cluster: o.Cluster = None,
     config: o.Config = None,
 ) -> None:
@@ -70,7 +76,9 @@ def fix(
     settings, root = o.settings_of(context), repo.resolve()
     if not root.is_dir():
         raise InputError(f"{repo} is not a folder. Give the root of a local repository.")
-    environment = EnvironmentRow(path=str(root), install=install, test_command=test_command, python=python)
+    environment = EnvironmentRow(
+        path=str(root), install=install, runner=runner, test_command=test_command, python=python
+    )
     _one(
         TaskRow(instance_id=root.name or "repo", problem_statement=_issue(issue), environment=environment),
         out,
@@ -106,6 +114,7 @@ def run(
     repair_model: o.RoleModel = None,
     repair_model_url: o.RoleModelUrl = None,
     actions: o.Actions = None,
+    sandbox: o.Sandbox = None,
     cluster: o.Cluster = None,
     config: o.Config = None,
 ) -> None:
@@ -125,6 +134,7 @@ def grade(
     tests: Annotated[Path | None, typer.Option(metavar="FILE", help="Tests to run on Base and Gold.")] = None,
     candidates: o.Candidates = None,
     workers: o.Workers = None,
+    sandbox: o.Sandbox = None,
     cluster: o.Cluster = None,
     config: o.Config = None,
 ) -> None:

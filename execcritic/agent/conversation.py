@@ -3,6 +3,7 @@
 from string import Template
 
 from execcritic.agent.actions import text_instructions
+from execcritic.agent.hints import HINTS
 from execcritic.agent.role import AgentRole
 from execcritic.protocol.names import refusal_name, verdict_name
 from execcritic.protocol.rules import Rules
@@ -11,12 +12,6 @@ from execcritic.v1.turns_pb2 import Briefing, Budget, CallResult, ChatMessage, F
 
 WARN_AT_TURNS = 5
 WARN_AT_SHARE = 0.15
-
-_TEST_IDS = {
-    "pytest": "tests/test_io.py::TestRead::test_empty",
-    "sympy": "sympy/core/tests/test_io.py::test_empty",
-}
-_DOTTED_TEST_ID = "package.test_io.ReadTests.test_empty"
 
 
 class Conversation:
@@ -55,7 +50,7 @@ class Conversation:
             {name: getattr(briefing.rules, name) for name in Rules.model_fields},
             runner=briefing.runner,
             test_command=briefing.test_command,
-            test_id=_TEST_IDS.get(briefing.runner, _DOTTED_TEST_ID),
+            **HINTS[briefing.runner]._asdict(),
         )
         if briefing.policy.text_actions:
             system += f"\n{text_instructions(self.role)}"

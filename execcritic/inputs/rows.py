@@ -1,6 +1,10 @@
-"""JSON Lines files, read whole before any work starts, so that every bad row is named at once."""
+"""Rows, all checked before any work starts, so that every bad one is named at once."""
 
+import ast
+import io
 import json
+import tokenize
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -14,20 +18,31 @@ from pydantic import (
 )
 
 from execcritic.errors import InputError
+from execcritic.inputs.files import raw_rows
 from execcritic.text import encodable
 
-MAX_ROW_CHARS = 32 << 20
 FAULTS_SHOWN = 10
+MAX_LITERAL_CHARS = 8 << 20
 
 
-def _list(value: object) -> object:
-    """Data sets store a list as a JSON string."""
+def as_list(value: object) -> Any:
+    """Data sets store a list as a string, in JSON's or Python's spelling."""
     if not isinstance(value, str):
         return value
     try:
-        return json.loads(value or "[]")
+        return json.loads(value.strip() or "[]")
     except (ValueError, RecursionError):
-        raise ValueError('give a list, such as ["a", "b"]') from None
+        pass
+    try:
+        text = value.strip()[:MAX_LITERAL_CHARS]
+        listed = ast.literal_eval(text)
+        # numpy prints ['a' 'b'], which Python reads as ['ab'].
+        tokens = tokenize.generate_tokens(io.StringIO(text).readline)
+        if len(listed) != sum(token.type == tokenize.STRING for token in tokens):
+            raise ValueError
+        return listed
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        raise ValueError('give a list with commas, such as ["a", "b"]') from None
 
 
 def _bytes(value: object) -> object:
@@ -36,8 +51,10 @@ def _bytes(value: object) -> object:
 
 Text = Annotated[str, BeforeValidator(lambda value: encodable(value) if isinstance(value, str) else value)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
-Strings = Annotated[list[Text], BeforeValidator(_list)]
+Strings = Annotated[list[Text], BeforeValidator(as_list)]
 Patch = Annotated[bytes, BeforeValidator(_bytes)]
+
+Raw = dict[str, Any]
 
 
 class Row(BaseModel):
@@ -45,17 +62,40 @@ class Row(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
+    @classmethod
+    def translate(cls, row: Raw) -> Iterable[Raw]:
+        """From a row as it was published, with its keys in lower case, to rows with this model's keys."""
+        return [row]
+
     @model_validator(mode="before")
     @classmethod
     def _fold_keys(cls, row: Any) -> Any:
-        if not isinstance(row, dict):
-            return row
-        folded: dict[str, Any] = {}
-        for key, value in row.items():
-            name = key.strip().lower()
-            if value is not None and folded.setdefault(name, value) != value and name in cls.model_fields:
-                raise ValueError(f"two keys spell `{name}`, with different values; remove one")
-        return folded
+        return {k: v for k, v in lowered(row).items() if v is not None} if isinstance(row, dict) else row
+
+
+def lowered(row: Raw) -> Raw:
+    folded: Raw = {}
+    for key, value in row.items():
+        name = key.strip().lower()
+        if folded.get(name) is None:
+            folded[name] = value
+        elif value is not None and folded[name] != value:
+            raise ValueError(f"two keys spell `{name}`, with different values; remove one")
+    return folded
+
+
+def first(row: Raw, *keys: str) -> Any:
+    return next((row[key] for key in keys if row.get(key) is not None), None)
+
+
+def flattened(row: Raw) -> Raw:
+    """Some sets keep most keys under `metadata`, and Multi-SWE-bench names a task by three."""
+    for _ in range(2):
+        if isinstance(inner := row.get("metadata"), dict):
+            row = {**lowered(inner), **{k: v for k, v in row.items() if k != "metadata" and v is not None}}
+    if not row.get("instance_id") and all(row.get(key) for key in ("org", "repo", "number")):
+        return {**row, "instance_id": f"{row['org']}__{row['repo']}-{row['number']}"}
+    return row
 
 
 R = TypeVar("R", bound=Row)
@@ -63,23 +103,19 @@ R = TypeVar("R", bound=Row)
 
 def read_rows(path: Path, kind: type[R], only: frozenset[str] = frozenset()) -> list[R]:
     """With `only`, rows of other instances are not checked."""
-    rows, faults = [], []
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), start=1):
-                if len(line) > MAX_ROW_CHARS:
-                    raise InputError(
-                        f"{path}:{number}: a row may have {MAX_ROW_CHARS:,} characters. Shorten it."
-                    )
-                try:
-                    if line.strip() and _wanted(row := json.loads(line.lstrip("\ufeff")), only):
-                        rows.append(kind.model_validate(row))
-                except (ValueError, RecursionError) as error:
-                    faults.append(f"{path}:{number}: {_fault(error)}")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as JSON Lines in UTF-8.") from None
+    rows: list[R] = []
+    faults = []
+    for place, raw in raw_rows(path):
+        try:
+            if isinstance(raw, Exception):
+                raise raw
+            if not isinstance(raw, dict):
+                raise ValueError("a row must be a JSON object")
+            row = flattened(lowered(raw))
+            if not only or str(row.get("instance_id") or next(iter(only))).strip() in only:
+                rows += map(kind.model_validate, kind.translate(row))
+        except (ValueError, RecursionError, TypeError, AttributeError, LookupError) as error:
+            faults.append(f"{place}: {_fault(error)}")
     if faults:
         more = [f"and {len(faults) - FAULTS_SHOWN} more"] if len(faults) > FAULTS_SHOWN else []
         raise InputError(
@@ -88,20 +124,18 @@ def read_rows(path: Path, kind: type[R], only: frozenset[str] = frozenset()) -> 
     return rows
 
 
-def _wanted(row: object, only: frozenset[str]) -> bool:
-    if not only or not isinstance(row, dict):
-        return True
-    return all(
-        str(value).strip() in only for key, value in row.items() if key.strip().lower() == "instance_id"
-    )
-
-
 def _fault(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
-        return f"not JSON ({error.msg}, column {error.colno}); each row must be one object on one line"
-    if not isinstance(error, ValidationError):
-        return "nested too deeply, or holds a number that is too long"
-    return "; ".join(
-        f"{'.'.join(map(str, e['loc'])) or 'the row'}: {e['msg'].removeprefix('Value error, ')}"
-        for e in error.errors()[:5]
+        return f"not JSON ({error.msg}, column {error.colno}); write one object on each line, or one list"
+    if isinstance(error, RecursionError):
+        return "nested too deeply"
+    if isinstance(error, ValidationError):
+        return "; ".join(
+            f"{'.'.join(map(str, e['loc'])) or 'the row'}: {e['msg'].removeprefix('Value error, ')}"
+            for e in error.errors()[:5]
+        )
+    return (
+        str(error)
+        if isinstance(error, ValueError)
+        else f"a value has the wrong type or lacks a key ({error})"
     )

@@ -1,8 +1,9 @@
-"""Tasks: SWE-bench rows with an `environment`, split into what agents may see and the answers."""
+"""Tasks, with an `environment` or an image, split into what agents may see and the answers."""
 
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -10,8 +11,10 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, field_validator, model_validator
 
 from execcritic.errors import InputError
-from execcritic.inputs.rows import Name, Patch, Row, Strings, Text, read_rows
-from execcritic.v1.tasks_pb2 import Answers, GitCommit, Recipe, Sdist, Task
+from execcritic.inputs import published
+from execcritic.inputs.rows import Name, Patch, Raw, Row, Strings, Text, read_rows
+from execcritic.inputs.supplied import CandidateRow
+from execcritic.v1.tasks_pb2 import Answers, ContainerImage, GitCommit, Recipe, Sdist, Task
 
 MAX_ISSUE_CHARS = 1_000_000
 
@@ -25,6 +28,8 @@ class EnvironmentRow(Row):
     sdist: Lower = ""
     sha256: Lower = ""
     path: Text = ""
+    image: Text = ""
+    workdir: Text = ""
     git: Text = ""
     base_commit: Lower = ""
     python: str = ""
@@ -47,8 +52,8 @@ class EnvironmentRow(Row):
 
     @model_validator(mode="after")
     def _one_base(self) -> Self:
-        if sum(map(bool, (self.sdist, self.path, self.git))) != 1:
-            raise ValueError("give exactly one of `sdist`, `path` and `git`")
+        if sum(map(bool, (self.sdist, self.path, self.git))) > 1:
+            raise ValueError("give only one of `sdist`, `path` and `git`")
         if self.sdist and not re.fullmatch(r"[\w.-]+ *== *[\w.!+-]+", self.sdist):
             raise ValueError("`sdist` must be name==version")
         url = urlsplit(self.git)
@@ -62,57 +67,93 @@ class EnvironmentRow(Row):
 def _ours(environment: object) -> object:
     """SWE-rebench has a string of this name, which describes a conda environment."""
     if isinstance(environment, str):
-        return json.loads(environment) if environment.lstrip().startswith("{") else None
+        return json.loads(environment) if environment.lstrip().startswith("{") else {}
     return environment
+
+
+class ImageRow(Row):
+    """What a data set says of its image, and of running tests in it."""
+
+    name: Text
+    workdir: Text = ""
+    revision: Text = ""
+    remove: Strings = []
+    runner: Lower = ""
+    test_command: Text = ""
+    test_targets: Strings = []
 
 
 class TaskRow(Row):
     instance_id: Name
     problem_statement: Issue
-    environment: Annotated[EnvironmentRow | None, BeforeValidator(_ours)] = None
+    environment: Annotated[EnvironmentRow, BeforeValidator(_ours)] = EnvironmentRow()
+    image: ImageRow | None = None
     base_commit: Lower = ""
     patch: Patch = b""
+    gold_reversed: bool = False
     test_patch: Patch = b""
     fail_to_pass: Strings = []
     pass_to_pass: Strings = []
+    candidates: list[CandidateRow] = []
+
+    @classmethod
+    def translate(cls, row: Raw) -> Iterable[Raw]:
+        return [published.translate(row)]
 
     @model_validator(mode="after")
     def _buildable(self) -> Self:
         if not self.problem_statement.strip():
             raise ValueError("`problem_statement` is blank")
-        if self.environment is None:
-            raise ValueError("add an `environment` object that names the Base as `sdist`, `path` or `git`")
+        if not (self.has_source or self.environment.image or self.image):
+            raise ValueError("add an `environment` that names the Base as `sdist`, `path`, `git` or `image`")
         commit = self.environment.base_commit or self.base_commit
         if self.environment.git and not re.fullmatch(r"[0-9a-f]{40}", commit):
             raise ValueError("`git` needs a `base_commit` of 40 hex digits")
         return self
 
     @property
-    def recipe(self) -> EnvironmentRow:
-        assert self.environment
-        return self.environment
+    def has_source(self) -> bool:
+        """Whether it can be built with no image."""
+        return bool(self.environment.sdist or self.environment.path or self.environment.git)
+
+    @property
+    def _image(self) -> ImageRow | None:
+        """What the task's `environment` says beats what its data set does."""
+        row = self.environment
+        if not (image := self.image or (ImageRow(name="") if row.image else None)):
+            return None
+        own = {"name": row.image or image.name, "workdir": row.workdir or image.workdir}
+        tests = {"runner": "", "test_command": "", "test_targets": []}
+        return image.model_copy(
+            update=own | tests if self.has_source or row.runner or row.test_command else own
+        )
 
     def task(self, snapshot_sha256: str = "") -> Task:
         """A `path` is named by the hash of its snapshot."""
-        row = self.recipe
+        row = self.environment
         shared = ("python", "packages", "install", "runner", "test_command", "test_paths", "source_paths")
         recipe = Recipe(**{name: getattr(row, name) for name in shared})
         if row.sdist:
             recipe.sdist.CopyFrom(Sdist(requirement=row.sdist, sha256=row.sha256))
         elif row.git:
             recipe.git.CopyFrom(GitCommit(url=row.git, commit=row.base_commit or self.base_commit))
-        else:
+        elif row.path:
             recipe.snapshot_sha256 = snapshot_sha256
+        if image := self._image:
+            where = image.model_dump(include={"name", "workdir", "revision", "remove"})
+            recipe.image.CopyFrom(ContainerImage(**where))
+            recipe.MergeFrom(Recipe(runner=image.runner, test_command=image.test_command))
         return Task(instance_id=self.instance_id, issue=self.problem_statement, recipe=recipe)
 
     def answers(self) -> Answers | None:
-        row = self.recipe
+        row, image = self.environment, self._image
         answers = Answers(
             gold=self.patch,
+            gold_reversed=self.gold_reversed,
             test_patch=self.test_patch,
             fail_to_pass=self.fail_to_pass if row.fail_to_pass is None else row.fail_to_pass,
             pass_to_pass=self.pass_to_pass if row.pass_to_pass is None else row.pass_to_pass,
-            test_targets=row.test_targets,
+            test_targets=row.test_targets or (image.test_targets if image else ()),
         )
         return answers if answers.gold or answers.fail_to_pass else None
 
@@ -127,15 +168,15 @@ def read_tasks(path: Path, ids: frozenset[str] = frozenset()) -> list[TaskRow]:
         raise InputError(f"{path} holds no tasks. Give a file with one JSON object on each line.")
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"{path} has more than one row for {', '.join(repeated[:10])}. Keep one of each.")
-    return [_anchored(row, path.parent) for row in rows]
+    return [_anchored(row, path if path.is_dir() else path.parent) for row in rows]
 
 
 def _anchored(row: TaskRow, folder: Path) -> TaskRow:
-    key = "path" if row.recipe.path else "git"
-    given = getattr(row.recipe, key)
+    key = "path" if row.environment.path else "git"
+    given = getattr(row.environment, key)
     if not given or (key == "git" and ":" in given):
         return row
     local = (folder / Path(given).expanduser()).resolve()
     if not local.is_dir():
         raise InputError(f"{row.instance_id}: {local} is not a folder. Correct the environment's `{key}`.")
-    return row.model_copy(update={"environment": row.recipe.model_copy(update={key: str(local)})})
+    return row.model_copy(update={"environment": row.environment.model_copy(update={key: str(local)})})

@@ -46,5 +46,9 @@ def refusal_name(refusal: pb.Refusal.ValueType) -> str:
     return pb.Refusal.Name(refusal).removeprefix("REFUSAL_").lower()
 
 
+def fault_name(fault: pb.Fault.ValueType) -> str:
+    return pb.Fault.Name(fault).removeprefix("FAULT_").lower()
+
+
 def content_sha256(message: Message) -> str:
     return hashlib.sha256(message.SerializeToString(deterministic=True)).hexdigest()

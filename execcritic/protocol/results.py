@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from execcritic.protocol import rewards
-from execcritic.protocol.names import MASKING, ending_name, verdict_name
+from execcritic.protocol.names import MASKING, ending_name, fault_name, refusal_name, verdict_name
 from execcritic.protocol.state import State
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleScore
@@ -17,6 +17,7 @@ _NOT_VALID = (
     pb.REFUSAL_NOT_ONLY_TESTS,
     pb.REFUSAL_BAD_COMMAND,
 )
+_BEHAVIOURAL = (pb.REFUSAL_PASSES_ON_BASE, pb.REFUSAL_FLAKY, pb.REFUSAL_NO_ORACLE)
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,10 @@ class Result:
     instance_id: str
     model_name_or_path: str
     sample: int
+    runner: str | None
     gate: str | None
+    refusals: list[str] | None
+    test_fault: str | None
     bundle_sha256: str | None
     verdicts: list[str] | None
     ending: str
@@ -55,6 +59,10 @@ def masked(state: State) -> str | None:
     if state.judged and state.judged.error:
         return f"judge_error: {state.judged.error}"
     return None
+
+
+def fault_of(refusal: pb.Refusal.ValueType) -> pb.Fault.ValueType:
+    return pb.FAULT_BEHAVIOUR if refusal in _BEHAVIOURAL else pb.FAULT_INFRASTRUCTURE
 
 
 def test_facts(state: State) -> rewards.TestFacts | None:
@@ -106,6 +114,9 @@ def result(episode_id: str, state: State, settings: rewards.RewardSettings) -> R
         instance_id=state.spec.instance_id,
         model_name_or_path=state.spec.label,
         sample=state.spec.sample,
+        runner=state.environment.recipe.runner if state.environment else None,
+        refusals=[refusal_name(gate.refusal) for gate in test.gates if gate.refusal] if test else None,
+        test_fault=fault_name(fault) if gated and (fault := _test_fault(state)) else None,
         gate="skipped" if not test else "frozen" if state.frozen else "failed" if gated else None,
         bundle_sha256=state.frozen[0].bundle_sha256 if state.frozen else None,
         verdicts=[verdict_name(r.verdict) for r in rounds if r.verdict] if state.repair else None,
@@ -123,6 +134,14 @@ def result(episode_id: str, state: State, settings: rewards.RewardSettings) -> R
         repair_reward=rewards.repair_reward(repair_facts(state), settings),
         masked=masked(state),
     )
+
+
+def _test_fault(state: State) -> pb.Fault.ValueType:
+    """Of the last submission. A seat that never made one has no test to blame."""
+    seat, score = state.test_seats[0], _score(state)
+    if seat.gates and not seat.frozen:
+        return fault_of(seat.gates[-1].refusal)
+    return score.fault if score else pb.FAULT_UNSPECIFIED
 
 
 def _patch_flags(state: State) -> list[str]:

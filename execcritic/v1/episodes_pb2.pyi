@@ -120,6 +120,7 @@ class _RefusalEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Refusal.Value
     REFUSAL_PASSES_ON_BASE: _Refusal.ValueType  # 16
     REFUSAL_FLAKY: _Refusal.ValueType  # 17
     REFUSAL_NO_ORACLE: _Refusal.ValueType  # 18
+    REFUSAL_CANARY_PASSED: _Refusal.ValueType  # 19
 
 class Refusal(_Refusal, metaclass=_RefusalEnumTypeWrapper):
     """Why the gate turned a bundle down."""
@@ -140,7 +141,30 @@ REFUSAL_LIMIT_EXCEEDED: Refusal.ValueType  # 15
 REFUSAL_PASSES_ON_BASE: Refusal.ValueType  # 16
 REFUSAL_FLAKY: Refusal.ValueType  # 17
 REFUSAL_NO_ORACLE: Refusal.ValueType  # 18
+REFUSAL_CANARY_PASSED: Refusal.ValueType  # 19
 Global___Refusal: _TypeAlias = Refusal  # noqa: Y015
+
+class _Fault:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FaultEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Fault.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FAULT_UNSPECIFIED: _Fault.ValueType  # 0
+    FAULT_INFRASTRUCTURE: _Fault.ValueType  # 1
+    """It could not be built, found, selected or run to its end."""
+    FAULT_BEHAVIOUR: _Fault.ValueType  # 2
+    """It ran, and passed on Base, failed on Gold, or did not agree with itself."""
+
+class Fault(_Fault, metaclass=_FaultEnumTypeWrapper):
+    """Why a test is of no use."""
+
+FAULT_UNSPECIFIED: Fault.ValueType  # 0
+FAULT_INFRASTRUCTURE: Fault.ValueType  # 1
+"""It could not be built, found, selected or run to its end."""
+FAULT_BEHAVIOUR: Fault.ValueType  # 2
+"""It ran, and passed on Base, failed on Gold, or did not agree with itself."""
+Global___Fault: _TypeAlias = Fault  # noqa: Y015
 
 @_typing.final
 class EpisodeSpec(_message.Message):
@@ -159,6 +183,7 @@ class EpisodeSpec(_message.Message):
     REPAIR_POLICY_FIELD_NUMBER: _builtins.int
     SUPPLIED_PATCH_FIELD_NUMBER: _builtins.int
     GOLD_FIELD_NUMBER: _builtins.int
+    CHECK_RUNS_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     task_sha256: _builtins.str
     answers_sha256: _builtins.str
@@ -170,6 +195,8 @@ class EpisodeSpec(_message.Message):
     supplied_patch: _builtins.bytes
     gold: _builtins.bool
     """The judge grades Gold itself, so that Gold stays out of the log."""
+    check_runs: _builtins.int
+    """Has the judge check the task itself, with this many runs on each of Base and Gold."""
     @_builtins.property
     def rules(self) -> Global___Rules: ...
     @_builtins.property
@@ -194,10 +221,11 @@ class EpisodeSpec(_message.Message):
         repair_policy: Global___Policy | None = ...,
         supplied_patch: _builtins.bytes = ...,
         gold: _builtins.bool = ...,
+        check_runs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["gold", b"gold", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "supplied_patch", b"supplied_patch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_sha256", b"answers_sha256", "gold", b"gold", "instance_id", b"instance_id", "label", b"label", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "sample", b"sample", "seed", b"seed", "supplied_patch", b"supplied_patch", "task_sha256", b"task_sha256", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_sha256", b"answers_sha256", "check_runs", b"check_runs", "gold", b"gold", "instance_id", b"instance_id", "label", b"label", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "sample", b"sample", "seed", b"seed", "supplied_patch", b"supplied_patch", "task_sha256", b"task_sha256", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_round0: _TypeAlias = _typing.Literal["supplied_patch", "gold"]  # noqa: Y015
     _WhichOneofArgType_round0: _TypeAlias = _typing.Literal["round0", b"round0"]  # noqa: Y015

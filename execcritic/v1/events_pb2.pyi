@@ -240,9 +240,12 @@ class EnvironmentPrepared(_message.Message):
     RECIPE_FIELD_NUMBER: _builtins.int
     BASE_TREE_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    STRAY_OBJECTS_FIELD_NUMBER: _builtins.int
     base_tree: _builtins.str
     """The git tree of Base."""
     seconds: _builtins.float
+    stray_objects: _builtins.int
+    """Git objects in the workspace that Base's one commit does not reach, as counted in the sandbox."""
     @_builtins.property
     def recipe(self) -> _tasks_pb2.Recipe:
         """The task's recipe, with what was inferred filled in."""
@@ -253,12 +256,15 @@ class EnvironmentPrepared(_message.Message):
         recipe: _tasks_pb2.Recipe | None = ...,
         base_tree: _builtins.str = ...,
         seconds: _builtins.float = ...,
+        stray_objects: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["recipe", b"recipe"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_stray_objects", b"_stray_objects", "recipe", b"recipe", "stray_objects", b"stray_objects"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_tree", b"base_tree", "recipe", b"recipe", "seconds", b"seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_stray_objects", b"_stray_objects", "base_tree", b"base_tree", "recipe", b"recipe", "seconds", b"seconds", "stray_objects", b"stray_objects"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__stray_objects: _TypeAlias = _typing.Literal["stray_objects"]  # noqa: Y015
+    _WhichOneofArgType__stray_objects: _TypeAlias = _typing.Literal["_stray_objects", b"_stray_objects"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__stray_objects) -> _WhichOneofReturnType__stray_objects | None: ...
 
 Global___EnvironmentPrepared: _TypeAlias = EnvironmentPrepared  # noqa: Y015
 
@@ -323,6 +329,7 @@ class BundleGated(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     TESTS_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    GUARDED_FIELD_NUMBER: _builtins.int
     bundle_sha256: _builtins.str
     """Set when the bundle is frozen."""
     refusal: _episodes_pb2.Refusal.ValueType
@@ -330,6 +337,8 @@ class BundleGated(_message.Message):
     output: _builtins.str
     """The end of the output on Base."""
     seconds: _builtins.float
+    guarded: _builtins.bool
+    """A must-fail canary ran beside the tests, so a PASS needs it to fail again."""
     @_builtins.property
     def bundle(self) -> _episodes_pb2.Bundle: ...
     @_builtins.property
@@ -344,10 +353,11 @@ class BundleGated(_message.Message):
         output: _builtins.str = ...,
         tests: _abc.Iterable[_episodes_pb2.TestResult] | None = ...,
         seconds: _builtins.float = ...,
+        guarded: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "bundle_sha256", b"bundle_sha256", "output", b"output", "reason", b"reason", "refusal", b"refusal", "seconds", b"seconds", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "bundle_sha256", b"bundle_sha256", "guarded", b"guarded", "output", b"output", "reason", b"reason", "refusal", b"refusal", "seconds", b"seconds", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -569,6 +579,7 @@ class EpisodeJudged(_message.Message):
     LAST_FIELD_NUMBER: _builtins.int
     BUNDLES_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    TASK_CHECK_FIELD_NUMBER: _builtins.int
     error: _builtins.str
     """Our fault, which masks the episode."""
     @_builtins.property
@@ -577,6 +588,8 @@ class EpisodeJudged(_message.Message):
     def last(self) -> Global___Grade: ...
     @_builtins.property
     def bundles(self) -> _containers.RepeatedCompositeFieldContainer[Global___BundleScore]: ...
+    @_builtins.property
+    def task_check(self) -> Global___TaskCheck: ...
     def __init__(
         self,
         *,
@@ -584,14 +597,57 @@ class EpisodeJudged(_message.Message):
         last: Global___Grade | None = ...,
         bundles: _abc.Iterable[Global___BundleScore] | None = ...,
         error: _builtins.str = ...,
+        task_check: Global___TaskCheck | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "round0", b"round0"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "round0", b"round0", "task_check", b"task_check"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundles", b"bundles", "error", b"error", "last", b"last", "round0", b"round0"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundles", b"bundles", "error", b"error", "last", b"last", "round0", b"round0", "task_check", b"task_check"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EpisodeJudged: _TypeAlias = EpisodeJudged  # noqa: Y015
+
+@_typing.final
+class TaskCheck(_message.Message):
+    """What is wrong with a task. A test is given by its place in fail_to_pass followed by pass_to_pass."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BROKEN_FIELD_NUMBER: _builtins.int
+    FAILING_ON_GOLD_FIELD_NUMBER: _builtins.int
+    PASSING_ON_BASE_FIELD_NUMBER: _builtins.int
+    FLAKY_FIELD_NUMBER: _builtins.int
+    MISFIT_CANDIDATES_FIELD_NUMBER: _builtins.int
+    broken: _builtins.str
+    """Why Gold or the hidden tests could not be run to their end."""
+    @_builtins.property
+    def failing_on_gold(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def passing_on_base(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Of fail_to_pass."""
+
+    @_builtins.property
+    def flaky(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def misfit_candidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """By their places in the task's answers."""
+
+    def __init__(
+        self,
+        *,
+        broken: _builtins.str = ...,
+        failing_on_gold: _abc.Iterable[_builtins.int] | None = ...,
+        passing_on_base: _abc.Iterable[_builtins.int] | None = ...,
+        flaky: _abc.Iterable[_builtins.int] | None = ...,
+        misfit_candidates: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["broken", b"broken", "failing_on_gold", b"failing_on_gold", "flaky", b"flaky", "misfit_candidates", b"misfit_candidates", "passing_on_base", b"passing_on_base"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskCheck: _TypeAlias = TaskCheck  # noqa: Y015
 
 @_typing.final
 class Grade(_message.Message):
@@ -631,9 +687,12 @@ class BundleScore(_message.Message):
     PASSES_ON_GOLD_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
     bundle_sha256: _builtins.str
     passes_on_gold: _builtins.bool
     reason: _builtins.str
+    fault: _episodes_pb2.Fault.ValueType
+    """Set unless it passes on Gold."""
     @_builtins.property
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___CandidateVerdict]: ...
     def __init__(
@@ -643,10 +702,11 @@ class BundleScore(_message.Message):
         passes_on_gold: _builtins.bool = ...,
         reason: _builtins.str = ...,
         candidates: _abc.Iterable[Global___CandidateVerdict] | None = ...,
+        fault: _episodes_pb2.Fault.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle_sha256", b"bundle_sha256", "candidates", b"candidates", "passes_on_gold", b"passes_on_gold", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle_sha256", b"bundle_sha256", "candidates", b"candidates", "fault", b"fault", "passes_on_gold", b"passes_on_gold", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -62,6 +62,7 @@ class Recipe(_message.Message):
     TEST_COMMAND_FIELD_NUMBER: _builtins.int
     TEST_PATHS_FIELD_NUMBER: _builtins.int
     SOURCE_PATHS_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
     snapshot_sha256: _builtins.str
     """SHA-256 of a tar.gz of a local folder, held in the store."""
     python: _builtins.str
@@ -80,6 +81,10 @@ class Recipe(_message.Message):
 
     @_builtins.property
     def source_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def image(self) -> Global___ContainerImage:
+        """The Docker sandbox prefers this to `base`, and bubblewrap cannot use it."""
+
     def __init__(
         self,
         *,
@@ -93,16 +98,52 @@ class Recipe(_message.Message):
         test_command: _builtins.str = ...,
         test_paths: _abc.Iterable[_builtins.str] | None = ...,
         source_paths: _abc.Iterable[_builtins.str] | None = ...,
+        image: Global___ContainerImage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "git", b"git", "sdist", b"sdist", "snapshot_sha256", b"snapshot_sha256"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "git", b"git", "image", b"image", "sdist", b"sdist", "snapshot_sha256", b"snapshot_sha256"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "git", b"git", "install", b"install", "packages", b"packages", "python", b"python", "runner", b"runner", "sdist", b"sdist", "snapshot_sha256", b"snapshot_sha256", "source_paths", b"source_paths", "test_command", b"test_command", "test_paths", b"test_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "git", b"git", "image", b"image", "install", b"install", "packages", b"packages", "python", b"python", "runner", b"runner", "sdist", b"sdist", "snapshot_sha256", b"snapshot_sha256", "source_paths", b"source_paths", "test_command", b"test_command", "test_paths", b"test_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_base: _TypeAlias = _typing.Literal["sdist", "git", "snapshot_sha256"]  # noqa: Y015
     _WhichOneofArgType_base: _TypeAlias = _typing.Literal["base", b"base"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_base) -> _WhichOneofReturnType_base | None: ...
 
 Global___Recipe: _TypeAlias = Recipe  # noqa: Y015
+
+@_typing.final
+class ContainerImage(_message.Message):
+    """An image that holds Base as a git repository, with its dependencies installed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    WORKDIR_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    REMOVE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    workdir: _builtins.str
+    """Where the repository is. The default is /testbed, or else the image's working folder."""
+    revision: _builtins.str
+    """A commit or branch to check out first."""
+    @_builtins.property
+    def remove(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Globs of files that hold answers, which are deleted."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        workdir: _builtins.str = ...,
+        revision: _builtins.str = ...,
+        remove: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "remove", b"remove", "revision", b"revision", "workdir", b"workdir"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ContainerImage: _TypeAlias = ContainerImage  # noqa: Y015
 
 @_typing.final
 class Sdist(_message.Message):
@@ -161,8 +202,11 @@ class Answers(_message.Message):
     PASS_TO_PASS_FIELD_NUMBER: _builtins.int
     TEST_TARGETS_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
+    GOLD_REVERSED_FIELD_NUMBER: _builtins.int
     gold: _builtins.bytes
     test_patch: _builtins.bytes
+    gold_reversed: _builtins.bool
+    """`gold` is the patch that made the bug, and the fix is to undo it."""
     @_builtins.property
     def fail_to_pass(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -180,10 +224,11 @@ class Answers(_message.Message):
         pass_to_pass: _abc.Iterable[_builtins.str] | None = ...,
         test_targets: _abc.Iterable[_builtins.str] | None = ...,
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
+        gold_reversed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "fail_to_pass", b"fail_to_pass", "gold", b"gold", "pass_to_pass", b"pass_to_pass", "test_patch", b"test_patch", "test_targets", b"test_targets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "fail_to_pass", b"fail_to_pass", "gold", b"gold", "gold_reversed", b"gold_reversed", "pass_to_pass", b"pass_to_pass", "test_patch", b"test_patch", "test_targets", b"test_targets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,7 +4,6 @@ from execcritic.protocol.bundles import parse_contract
 from execcritic.protocol.names import refusal_name
 from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.runners.commands import RUNNERS, check_command
-from execcritic_harness.runners.report import Report
 from support import COMMAND, NODE, TEST
 
 FILE = "tests/test_new.py"
@@ -110,10 +109,3 @@ def test_anything_but_one_call_of_the_runner_is_refused(command, said):
 def test_a_contract_that_is_not_one_is_explained(text):
     with pytest.raises(ValueError, match=r"\w"):
         parse_contract(text)
-
-
-def test_a_later_line_of_a_report_cannot_undo_a_failure_and_a_bad_one_voids_it():
-    line = b'{"kind": "test", "id": "t", "status": "%s"}\n'
-    lines = line % b"failed" + line % b"passed" + b'{"kind": "done"}\n'
-    assert (Report(lines).status("t"), Report(lines).complete) == ("failed", True)
-    assert not Report(b"\xff\n" + lines).complete

@@ -7,9 +7,6 @@ import pytest
 
 from execcritic.protocol.names import refusal_name
 from execcritic.v1.tasks_pb2 import Sdist
-from execcritic_harness import classifier
-from execcritic_harness.protection import Protection
-from execcritic_harness.referee.feedback import feedback
 from support import CALC, diff, write_tree
 
 MANAGE = """import sys
@@ -37,15 +34,9 @@ class Kind:
         command = f"{self.environment.recipe.test_command} {self.selector}"
         return self.bench.gate(self.environment, {self.path: text}, command, node or self.node, **rules)
 
-    def check(self, bundle, code):
+    def check(self, frozen, code):
         """Runs a frozen bundle on Base with a new source module, `fix`."""
-        source = self.bench.patch(self.environment, diff(self.source, code))
-        run = self.bench.wait(
-            self.bench.executor.execute(self.environment, source, bundle.patch, bundle.command, 60)
-        )
-        return classifier.passes(run, bundle.test_nodes), feedback(
-            run, bundle, Protection(self.environment).is_test, 6000
-        )
+        return self.bench.check(self.environment, frozen, diff(self.source, code))
 
 
 @pytest.fixture(scope="module", params=["pytest", "unittest", "django", "sympy"])
@@ -117,10 +108,12 @@ def test_verdicts_and_feedback(kind):
         "print('MARKER in the output')\n"
         "assert MARKER_name('MARKER in an argument') == 42  # MARKER in a comment"
     )
-    bundle = kind.gate(body).bundle
+    frozen = kind.gate(body)
+
+    assert frozen.guarded
 
     def check(statement):
-        passed, told = kind.check(bundle, f"def answer(_):\n    {statement}\n")
+        passed, told = kind.check(frozen, f"def answer(_):\n    {statement}\n")
         assert "MARKER" not in told
         return passed, told
 

@@ -89,7 +89,7 @@ def test_a_job_cannot_make_its_own_failure_look_like_ours(bench, checkout, scrip
 
 
 def test_a_sandbox_that_cannot_start_is_our_error(bench, calc):
-    lost = dataclasses.replace(calc, image=dataclasses.replace(calc.image, venv=Path("/nonexistent")))
+    lost = dataclasses.replace(calc, image=dataclasses.replace(calc.image, tools=[Path("/nonexistent")]))
     with pytest.raises(SandboxError, match="nonexistent"):
         bench.run(bench.executor.open(lost), "true")
 

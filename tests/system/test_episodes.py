@@ -145,7 +145,7 @@ def test_a_patch_that_touches_a_test_is_invalid_and_spends_its_round(run):
     script = Script(repair=[write("tests/test_new.py", "def test_half(): pass\n"), SUBMIT])
     row = run(script, "--max-revisions", 1)
     assert facts(row, "verdicts", "ending", "repair_reward") == (["INVALID"] * 2, "revisions_exhausted", 0)
-    assert "protected files: tests/test_new.py" in script.told("repair")
+    assert "settings in: tests/test_new.py" in script.told("repair")
 
 
 def test_work_that_was_never_submitted_is_checked_at_the_turn_limit(run):

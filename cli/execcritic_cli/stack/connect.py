@@ -37,7 +37,7 @@ async def connect(
         yield Harness(settings.cluster)
         return
     shared, own = Stack(settings, UP), Stack(settings, log.run_id)
-    if shared.running and all(map(shared.serves, roles)) and not own.folder.exists():
+    if shared.suits(roles) and not own.folder.exists():
         yield Harness(shared.addresses[HARNESS], shared.check)
         return
     await check_models(settings, roles)

@@ -6,7 +6,7 @@ import os
 import secrets
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import grpc
@@ -41,6 +41,7 @@ class _State(BaseModel):
     children: dict[str, processes.Child] = {}
     endpoints: dict[Role, str] = {}
     """A hash of each agent's URL and key."""
+    backend: str = ""
 
 
 class Stack:
@@ -65,7 +66,11 @@ class Stack:
     def running(self) -> bool:
         return bool(self.children) and all(child.process() for child in self.children.values())
 
-    def serves(self, role: Role) -> bool:
+    def suits(self, roles: Iterable[Role]) -> bool:
+        same_sandbox = self._state.backend == self._settings.sandbox.backend
+        return self.running and same_sandbox and all(map(self._serves, roles))
+
+    def _serves(self, role: Role) -> bool:
         """Whether its agent would call the model that the settings ask for. Asking for none takes any."""
         endpoint = self._settings.endpoint(role)
         return not (endpoint.url or endpoint.api_key) or self._state.endpoints.get(role) == self._digest(role)
@@ -81,6 +86,7 @@ class Stack:
         controller, *free = processes.free_addresses(len(services) + 2)
         self._state.addresses = dict(zip((KAFKA, *services), free, strict=True))
         self._state.endpoints = {role: self._digest(role) for role in AGENT_OF}
+        self._state.backend = self._settings.sandbox.backend
         self._save()
         try:
             listeners = (self.addresses[KAFKA], controller)

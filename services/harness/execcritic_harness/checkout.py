@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from execcritic_harness.patches import MAX_PATCH_BYTES
+from execcritic_harness.patches import MAX_PATCH_BYTES, without_litter
 from execcritic_harness.sandbox.interface import (
     BASE_GIT,
     EXCHANGE,
@@ -63,23 +63,27 @@ class Checkout:
         self._tree = environment.tree
         self._fingerprint = ""
 
-    async def apply(self, patches: Sequence[bytes]) -> None:
+    async def apply(self, patches: Sequence[bytes], reverse: bool = False) -> None:
         """Applies patches that git wrote, in order."""
         named = {str(index): patch for index, patch in enumerate(patches) if patch}
         if named:
-            steps = " && ".join(f"{_APPLY} --index {EXCHANGE}/{name}" for name in named)
+            steps = " && ".join(f"{_APPLY} {'-R' * reverse} --index {EXCHANGE}/{name}" for name in named)
             script = f"git update-index -q --refresh; {steps} && git write-tree > {EXCHANGE}/tree"
             self._tree = (await self._git(script, named, "tree")).files["tree"].decode().strip()
 
-    async def apply_supplied(self, patch: bytes) -> Supplied:
+    async def apply_supplied(self, patch: bytes, reverse: bool = False) -> Supplied:
         """Applies anyone's patch to a fresh Base, with fuzz if need be, as SWE-bench's harness does."""
         if not patch.strip():
             return Supplied(b"", fuzzed=False)
         whole, fuzzed = patch if patch.endswith(b"\n") else patch + b"\n", False
         try:
-            await self.apply([whole])
+            await self.apply([whole], reverse)
         except PatchError:
-            await self._git(f"{_FUZZY} {EXCHANGE}/patch", {"patch": whole})
+            if reverse:
+                raise
+            tidy = without_litter(whole, self.environment.image.repo) or whole
+            script = f"{_APPLY} {EXCHANGE}/patch 2>/dev/null || {_FUZZY} {EXCHANGE}/patch"
+            await self._git(script, {"patch": tidy})
             await self.record()
             fuzzed = True
         return Supplied(await self.patch(), fuzzed)
@@ -115,6 +119,13 @@ class Checkout:
         )
         found = (await self._git(f"{script}; true", {}, "before", "after")).files
         return found.get("before"), found.get("after")
+
+    async def write(self, files: Mapping[str, bytes]) -> None:
+        """Replaces the content of files that exist."""
+        if files:
+            copies = (f"cat {EXCHANGE}/{n} > {shlex.quote(f'./{path}')}" for n, path in enumerate(files))
+            given = {str(n): content for n, content in enumerate(files.values())}
+            await self.workspace.run(Job("\n".join(copies), GIT_SECONDS, files=given))
 
     async def _git(self, script: str, files: Mapping[str, bytes], *fetch: str) -> Outcome:
         outcome = await self.workspace.run(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from execcritic.v1 import episodes_pb2 as pb
+from execcritic.v1.events_pb2 import BundleGated
 from execcritic_harness.executor import Execution
 from execcritic_harness.runners.report import Failure
 from execcritic_harness.sandbox.interface import REPO
@@ -21,13 +22,18 @@ def results(execution: Execution, declared: Sequence[str]) -> list[pb.TestResult
     return [pb.TestResult(id=name, status=execution.report.status(name)) for name in declared]
 
 
-def passes(execution: Execution, declared: Sequence[str]) -> bool:
+def tampered(execution: Execution, guarded: bool) -> bool:
+    """`guarded` says that the canary ran without the patch, so its absence now is the patch's doing."""
+    return execution.report.fooled or (guarded and not execution.report.guarded)
+
+
+def passes(execution: Execution, declared: Sequence[str], guarded: bool = False) -> bool:
     statuses = {execution.report.status(name) for name in declared}
-    return execution.finished and statuses == {"passed"}
+    return execution.finished and statuses == {"passed"} and not tampered(execution, guarded)
 
 
-def verdict(execution: Execution, declared: Sequence[str]) -> pb.Verdict.ValueType:
-    return pb.VERDICT_PASS if passes(execution, declared) else pb.VERDICT_FAIL
+def verdict(execution: Execution, frozen: BundleGated) -> pb.Verdict.ValueType:
+    return pb.VERDICT_PASS if passes(execution, frozen.bundle.test_nodes, frozen.guarded) else pb.VERDICT_FAIL
 
 
 def unclean(execution: Execution, declared: Sequence[str], is_test: Callable[[str], bool]) -> Refused | None:
@@ -44,18 +50,25 @@ def unclean(execution: Execution, declared: Sequence[str], is_test: Callable[[st
         if broken := next((record for record in report.broken if record.failure), None):
             assert broken.failure
             refusal = pb.REFUSAL_SETUP_ERROR if broken.kind == "setup" else pb.REFUSAL_COLLECTION_ERROR
-            return Refused(refusal, f"The tests could not be loaded or set up: {_headline(broken.failure)}")
+            return Refused(
+                refusal, f"The tests could not be loaded or set up: {broken.failure.headline[:300]}"
+            )
         ran = f" It ran: {', '.join(report.ids[:10])}." if report.ids else ""
         return Refused(pb.REFUSAL_NOT_RUN, f"The runner did not run {having('missing') or 'any test'}.{ran}")
     if not report.complete:
         return Refused(pb.REFUSAL_NOT_RUN, "The runner stopped before its end.")
+    if report.fooled:
+        return Refused(
+            pb.REFUSAL_CANARY_PASSED,
+            "A test that must fail passed. Leave the runner and its assertions alone.",
+        )
     if names := having("skipped", "xfailed"):
         return Refused(pb.REFUSAL_SKIPPED, f"Skipped or marked as an expected failure: {names}.")
     if names := having("error"):
         return Refused(pb.REFUSAL_SETUP_ERROR, f"Broke in set-up or tear-down, not in its body: {names}.")
     for record in (record for name in declared for record in report.records(name)):
         if record.failure and _is_tests_mistake(record.failure, is_test):
-            reason = f"{record.id} fails through a mistake in its own code: {_headline(record.failure)}"
+            reason = f"{record.id} fails through a mistake in its own code: {record.failure.headline[:300]}"
             return Refused(pb.REFUSAL_BROKEN_TEST, reason)
     if not having("failed"):
         return Refused(pb.REFUSAL_PASSES_ON_BASE, "Every declared test passes on the unfixed repository.")
@@ -67,7 +80,3 @@ def _is_tests_mistake(failure: Failure, is_test: Callable[[str], bool]) -> bool:
         return False
     own = [path.removeprefix(f"{REPO}/") for path, _, _ in failure.frames if path.startswith(f"{REPO}/")]
     return not own or is_test(own[-1])
-
-
-def _headline(failure: Failure) -> str:
-    return f"{''.join(failure.kinds[:1])}: {failure.message.strip()[:300]}"

@@ -2,34 +2,31 @@
 
 import asyncio
 import contextlib
-import json
 import logging
-import shlex
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from importlib import resources
 from typing import TypeVar
 
 from execcritic import telemetry
+from execcritic.commands import split_command
 from execcritic.settings import Settings
 from execcritic_harness import patches
 from execcritic_harness.checkout import Checkout, PatchError, Supplied
 from execcritic_harness.environments.builder import Environments
+from execcritic_harness.languages import rust
 from execcritic_harness.protection import Protection
-from execcritic_harness.runners.commands import split_command
+from execcritic_harness.runners.commands import RUNNERS
 from execcritic_harness.runners.report import Report
-from execcritic_harness.sandbox.interface import EXCHANGE, REPO, Environment, Job, Sandbox, SandboxError
+from execcritic_harness.runners.runner import Run
+from execcritic_harness.sandbox.interface import Environment, Job, Sandbox, SandboxError
 
 ATTEMPTS = 3
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_REPORTERS = {
-    file.name: file.read_bytes()
-    for file in resources.files("execcritic_harness.runners").joinpath("inside").iterdir()
-    if file.name.endswith(".py")
-}
+_NONSENSE = (ValueError, LookupError, TypeError, AttributeError, SyntaxError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -73,17 +70,25 @@ class Executor:
         finally:
             await checkout.workspace.close()
 
-    async def normalise(self, environment: Environment, patch: bytes) -> Supplied:
+    async def normalise(self, environment: Environment, patch: bytes, reverse: bool = False) -> Supplied:
         """Raises PatchError if it does not apply."""
         async with self.fresh(environment) as checkout:
-            return await checkout.apply_supplied(patch)
+            return await checkout.apply_supplied(patch, reverse)
 
     async def source_of(self, environment: Environment, patch: bytes) -> tuple[Supplied, list[str]]:
         """A supplied patch without its protected edits, and their paths. Raises PatchError likewise."""
+        protection = Protection(environment)
         async with self.fresh(environment) as checkout:
             whole = await checkout.apply_supplied(patch)
-            dropped = await Protection(environment).protected_edits(checkout, whole.patch)
-        return Supplied(patches.without(whole.patch, dropped), whole.fuzzed), dropped
+            dropped, kept = await protection.protected_edits(checkout, whole.patch), whole.patch
+            versions = {path: await checkout.versions(path) for path in dropped if protection.is_mixed(path)}
+            if versions:
+                await checkout.write(
+                    {p: rust.join(new or b"", old or b"") for p, (old, new) in versions.items()}
+                )
+                await checkout.record()
+                kept = await checkout.patch()
+        return Supplied(patches.without(kept, set(dropped) - set(versions)), whole.fuzzed), dropped
 
     async def execute(
         self, environment: Environment, source: bytes, tests: bytes, command: str, seconds: float
@@ -95,26 +100,32 @@ class Executor:
     async def _execute(
         self, environment: Environment, source: bytes, tests: bytes, command: str, seconds: float
     ) -> Execution:
-        test_paths = patches.paths(tests)
+        runner = RUNNERS[environment.recipe.runner]
+        canary, key = f"q{secrets.token_hex(6)}", secrets.token_hex()
+        run = Run(split_command(command), patches.paths(tests), environment.image.repo, canary, key)
+        launch = runner.launch(run)
         async with self.fresh(environment) as checkout:
             try:
-                await checkout.apply([tests, patches.without(source, test_paths)])
+                await self._combine(checkout, source, tests)
             except PatchError:
-                return Execution(Report(b""), conflict=True)
-            job = _job(environment.recipe.runner, test_paths, command, seconds)
+                return Execution(Report(), conflict=True)
+            job = Job(launch.script, seconds, launch.env, launch.files, fetch=("report",))
             outcome = await checkout.workspace.run(job)
-        report = await asyncio.to_thread(Report, outcome.files.get("report", b""))
-        return Execution(report, outcome.limit, outcome.output)
+        try:
+            report = await asyncio.to_thread(runner.read, outcome.files.get("report", b""), outcome, run)
+        except _NONSENSE:
+            report = Report()
+        # A test's author would be misled by the failures of tests that are not theirs.
+        shown = outcome.output if runner.quiet_canary or not report.ids else report.summary()
+        return Execution(report, outcome.limit, shown)
 
-
-def _job(runner: str, test_paths: list[str], command: str, seconds: float) -> Job:
-    plan = {"runner": runner, "test_files": [f"{REPO}/{p}" for p in test_paths if p.endswith(".py")]}
-    env = {"PYTHONPATH": EXCHANGE, "PYTHONHASHSEED": "0", "DJANGO_TEST_PROCESSES": "1"}
-    if runner == "pytest":
-        env["PYTEST_PLUGINS"] = "execcritic_pytest"
-    words = [
-        f"PYTHONPATH={EXCHANGE}:{word.partition('=')[2]}" if word.startswith("PYTHONPATH=") else word
-        for word in split_command(command)
-    ]
-    files = {**_REPORTERS, "plan.json": json.dumps(plan).encode()}
-    return Job(f"exec env -- {shlex.join(words)}", seconds, env, files, fetch=("report",))
+    async def _combine(self, checkout: Checkout, source: bytes, tests: bytes) -> None:
+        """Where both patches change a file, the tests win, except for the source in a mixed file."""
+        environment, test_paths = checkout.environment, patches.paths(tests)
+        await checkout.apply([tests, patches.without(source, test_paths)])
+        shared = set(test_paths) & set(patches.paths(source))
+        if mixed := list(filter(Protection(environment).is_mixed, shared)):
+            async with self.fresh(environment) as other:
+                await other.apply([source])
+                pairs = {path: (await other.versions(path), await checkout.versions(path)) for path in mixed}
+            await checkout.write({p: rust.join(a[1] or b"", b[1] or b"") for p, (a, b) in pairs.items()})

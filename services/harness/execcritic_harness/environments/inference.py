@@ -1,16 +1,20 @@
-"""Fills in what a recipe leaves out, from the files of a usual Python project."""
+"""Fills in what a recipe leaves out, from the files of a usual project."""
 
+import re
 import shlex
 import tomllib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from execcritic.commands import runner_of_command, split_command
 from execcritic.v1.tasks_pb2 import Recipe
+from execcritic_harness.environments import toolchains
 from execcritic_harness.environments.sources import BuildError
-from execcritic_harness.runners.commands import RUNNERS, runner_of_command, split_command
+from execcritic_harness.runners.commands import RUNNERS
 from execcritic_harness.sandbox.files import read_plain
 
+_PYTHON = ("setup.py", "manage.py", "pytest.ini", "conftest.py")
 _TEST_NAMES = ("test", "tests", "testing")
 _REQUIREMENTS = (
     *("requirements-{}.txt", "requirements_{}.txt", "{}-requirements.txt", "{}_requirements.txt"),
@@ -18,20 +22,32 @@ _REQUIREMENTS = (
 )
 
 
+def check(recipe: Recipe) -> None:
+    """Raises what can be known to be wrong before anything is fetched."""
+    if recipe.runner and recipe.runner not in RUNNERS:
+        raise BuildError(
+            f"there is no runner {recipe.runner!r}. Give the environment's `runner` as one of "
+            f"{', '.join(RUNNERS)}; `junit` takes any `test_command` that writes JUnit XML."
+        )
+    try:
+        if recipe.test_command or recipe.runner == "junit":
+            split_command(recipe.test_command)
+    except ValueError as error:
+        raise BuildError(f"the test command is not usable: {error}") from None
+
+
 def complete(recipe: Recipe, repo: Path) -> Recipe:
     full = Recipe()
     full.CopyFrom(recipe)
     project = _pyproject(repo)
-    full.python = recipe.python or str(project.get("project", {}).get("requires-python", "3"))
-    full.runner = recipe.runner or (runner_of_command(recipe.test_command) or _runner(repo, project))
-    if full.runner not in RUNNERS:
-        raise BuildError(f"there is no runner {full.runner!r}. Choose one of {', '.join(RUNNERS)}.")
+    full.runner = recipe.runner or runner_of_command(recipe.test_command) or _runner(repo, project)
     full.test_command = recipe.test_command or _test_command(full.runner, repo)
-    try:
-        split_command(full.test_command)
-    except ValueError as error:
-        raise BuildError(f"the test command is not usable: {error}") from None
-    full.install = recipe.install or _install(repo, project, full.runner)
+    others = toolchains.needed(full.runner, repo)
+    if others:
+        full.install = recipe.install or " && ".join(toolchain.install(repo) for toolchain in others)
+    else:
+        full.python = recipe.python or str(project.get("project", {}).get("requires-python", "3"))
+        full.install = recipe.install or _install(repo, project, full.runner)
     return full
 
 
@@ -51,11 +67,25 @@ def _runner(repo: Path, project: dict[str, Any]) -> str:
         return "django"
     if (repo / "sympy/core").is_dir():
         return "sympy"
+    if not ({"project", "build-system"} & set(project) or any((repo / name).exists() for name in _PYTHON)):
+        for toolchain in toolchains.TOOLCHAINS:
+            if (repo / toolchain.manifest).exists():
+                return _named_in(repo / toolchain.manifest, toolchain.runners)
     settings = str(project.get("tool", {}).get("pytest")) + "".join(
         _text(repo / name) for name in ("pytest.ini", "setup.cfg", "conftest.py")
     )
     on_its_own = (repo / "manage.py").exists() and "DJANGO_SETTINGS_MODULE" not in settings
     return "django" if on_its_own else "pytest"
+
+
+def _named_in(manifest: Path, runners: Sequence[str]) -> str:
+    named = [name for name in runners if len(runners) == 1 or re.search(rf"\b{name}\b", _text(manifest))]
+    if not named:
+        raise BuildError(
+            f"{manifest.name} names neither {' nor '.join(runners)}. Give the runner `junit`, "
+            "and a test command that writes JUnit XML."
+        )
+    return named[-1]
 
 
 def _test_command(runner: str, repo: Path) -> str:

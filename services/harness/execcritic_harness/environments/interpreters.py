@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import uv
@@ -12,9 +13,15 @@ from execcritic.errors import OperationalError
 from execcritic.settings import Settings
 from execcritic_harness import conda
 from execcritic_harness.environments.sources import BuildError
-from execcritic_harness.sandbox.interface import Interpreter
 
 _DESCRIBE = "import sys, sysconfig; print(sys.base_prefix); print(sysconfig.get_path('purelib'))"
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: Path
+    prefix: Path
+    site_packages: Path
 
 
 async def find_interpreter(request: str, settings: Settings) -> tuple[Interpreter, str]:

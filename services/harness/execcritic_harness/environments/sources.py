@@ -26,15 +26,22 @@ def materialise(recipe: Recipe, repo: Path, settings: Settings) -> None:
             _git(recipe.git, repo, settings.sandbox.build_seconds)
         case "snapshot_sha256":
             with store.open_base(settings, recipe.snapshot_sha256) as file, tarfile.open(fileobj=file) as tar:
-                repo.mkdir()
-                tar.extractall(repo, filter=_as_ours)
+                unpack(tar, repo)
         case _:
-            raise BuildError("the task names no Base. Give its environment an `sdist`, `path` or `git`.")
+            raise BuildError(
+                "the task's Base is only an image, which needs Docker. Give --sandbox docker, "
+                "or give its `environment` an `sdist`, `path` or `git`."
+            )
     # History could hold the fix.
     for folder, folders, _ in os.walk(repo):
         if ".git" in folders and not os.path.islink(f"{folder}/.git"):
             folders.remove(".git")
             shutil.rmtree(f"{folder}/.git")
+
+
+def unpack(tar: tarfile.TarFile, repo: Path) -> None:
+    repo.mkdir()
+    tar.extractall(repo, filter=_as_ours)
 
 
 def _as_ours(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:

@@ -4,14 +4,18 @@ import hashlib
 import shlex
 from collections.abc import Sequence
 from itertools import zip_longest
+from os.path import splitext
 
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleGated, BundleScore, CandidateVerdict
 from execcritic.v1.tasks_pb2 import Candidate
 from execcritic_harness import classifier, patches
 from execcritic_harness.checkout import PatchError
-from execcritic_harness.executor import Executor, retried
+from execcritic_harness.executor import Execution, Executor, retried
 from execcritic_harness.sandbox.interface import Environment, Job
+
+_C_LIKE = (".c", ".cc", ".cpp", ".go", ".h", ".hpp", ".java", ".js", ".jsx", ".mjs", ".rs", ".ts", ".tsx")
+_COMMENTS = {".py": "# A comment.", **dict.fromkeys(_C_LIKE, "/* A comment. */")}
 
 
 class Scorer:
@@ -23,26 +27,33 @@ class Scorer:
 
     async def score(self, frozen: BundleGated, candidates: Sequence[Candidate]) -> BundleScore:
         score = BundleScore(bundle_sha256=frozen.bundle_sha256)
-        if await self._verdict(frozen.bundle, self._gold) != pb.VERDICT_PASS:
-            score.reason = "it does not pass on Gold"
-        elif await self._verdict(frozen.bundle, await retried(self._comment_only)) == pb.VERDICT_PASS:
+        on_gold = await self._run(frozen, self._gold)
+        if classifier.verdict(on_gold, frozen) != pb.VERDICT_PASS:
+            statuses = {on_gold.report.status(name) for name in frozen.bundle.test_nodes}
+            ran = on_gold.finished and statuses <= {"passed", "failed"}
+            score.reason = "it fails on Gold" if ran else "it cannot be built or run on Gold"
+            score.fault = pb.FAULT_BEHAVIOUR if ran else pb.FAULT_INFRASTRUCTURE
+        elif await self._verdict(frozen, await retried(self._comment_only)) == pb.VERDICT_PASS:
             score.reason = "it passes when only a comment is added to the source"
+            score.fault = pb.FAULT_BEHAVIOUR
         score.passes_on_gold = not score.reason
         for patch, right in await retried(lambda: self._chosen(candidates)):
-            verdict = await self._verdict(frozen.bundle, patch)
+            verdict = await self._verdict(frozen, patch)
             digest = hashlib.sha256(patch).hexdigest()
             score.candidates.append(CandidateVerdict(patch_sha256=digest, right=right, verdict=verdict))
         return score
 
-    async def _verdict(self, bundle: pb.Bundle, patch: bytes) -> pb.Verdict.ValueType:
-        seconds = self._rules.test_seconds
-        run = await self._executor.execute(self._environment, patch, bundle.patch, bundle.command, seconds)
-        return classifier.verdict(run, bundle.test_nodes)
+    async def _verdict(self, frozen: BundleGated, patch: bytes) -> pb.Verdict.ValueType:
+        return classifier.verdict(await self._run(frozen, patch), frozen)
+
+    async def _run(self, frozen: BundleGated, patch: bytes) -> Execution:
+        bundle, seconds = frozen.bundle, self._rules.test_seconds
+        return await self._executor.execute(self._environment, patch, bundle.patch, bundle.command, seconds)
 
     async def _comment_only(self) -> bytes:
         """A patch that touches the files that Gold changes, and changes no behaviour."""
         script = "\n".join(
-            f"[ -f {path} ] && printf '\\n{'# A comment.' if name.endswith('.py') else ''}\\n' >> {path}"
+            f"[ -f {path} ] && printf '\\n{_COMMENTS.get(splitext(name)[1], '')}\\n' >> {path}"
             for name in patches.paths(self._gold)
             if (path := shlex.quote(f"./{name}"))
         )

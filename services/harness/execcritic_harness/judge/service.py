@@ -22,6 +22,7 @@ from execcritic.v1 import events_pb2 as ev
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.services_pb2_grpc import JudgeServiceServicer, add_JudgeServiceServicer_to_server
 from execcritic_harness.executor import Executor
+from execcritic_harness.judge.checking import check_task
 from execcritic_harness.judge.hidden import HiddenTests
 from execcritic_harness.judge.scoring import Scorer
 from execcritic_harness.sandbox.locate import open_sandbox
@@ -89,6 +90,10 @@ class Judge(JudgeServiceServicer):
                     event.oracle_chosen.bundle.CopyFrom(bundle)
                 return event
             judged = event.episode_judged
+            if runs := state.spec.check_runs:
+                judged.task_check.CopyFrom(
+                    await check_task(self._executor, environment, answers, hidden, runs)
+                )
             if answers.fail_to_pass and (state.spec.gold or state.repair):
                 made = (
                     [r.checked.patch for r in state.repair.rounds] if state.repair else [await hidden.gold()]

@@ -59,7 +59,8 @@ class HarnessApi(HarnessServiceServicer):
     async def RegisterTask(
         self, request: api.RegisterTaskRequest, context: Context
     ) -> api.RegisterTaskResponse:
-        if not request.task.instance_id or not request.task.recipe.WhichOneof("base"):
+        recipe = request.task.recipe
+        if not request.task.instance_id or not (recipe.WhichOneof("base") or recipe.image.name):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a task needs an instance_id and a Base")
         task = content_sha256(request.task)
         answers = content_sha256(request.answers) if request.HasField("answers") else ""
@@ -138,7 +139,9 @@ def _complete(spec: EpisodeSpec) -> None:
     Rules(**{name: getattr(spec.rules, name) for name in Rules.model_fields})
     if not all(source.WhichOneof("source") for source in spec.tests):
         raise ValueError("each test seat needs a policy, a supplied bundle or the oracle")
-    if not spec.answers_sha256 and (spec.gold or any(source.oracle for source in spec.tests)):
-        raise ValueError("Gold and the oracle need the task's answers")
+    if not spec.answers_sha256 and (
+        spec.gold or spec.check_runs or any(source.oracle for source in spec.tests)
+    ):
+        raise ValueError("Gold, the oracle and a check need the task's answers")
     if spec.gold and (spec.tests or spec.HasField("repair_policy")):
         raise ValueError("Gold can only be graded, because no agent may see it")

@@ -127,7 +127,10 @@ class Episode:
         if move.do == Do.PREPARE:
             seconds = time.monotonic() - started
             prepared = ev.EnvironmentPrepared(
-                recipe=environment.recipe, base_tree=environment.tree, seconds=seconds
+                recipe=environment.recipe,
+                base_tree=environment.tree,
+                seconds=seconds,
+                stray_objects=environment.stray_objects,
             )
             event.environment_prepared.CopyFrom(prepared)
             return

@@ -3,20 +3,17 @@
 It is written from the report's fields and never from the runner's console, which quotes the test.
 """
 
-import re
 from collections.abc import Callable
 
 from execcritic.text import clip
-from execcritic.v1.episodes_pb2 import Bundle
-from execcritic_harness import patches
+from execcritic.v1.events_pb2 import BundleGated
+from execcritic_harness import classifier, patches
 from execcritic_harness.executor import Execution
 from execcritic_harness.runners.report import Failure
 from execcritic_harness.sandbox.interface import REPO
 
 # Shorter lines, such as `else:` or `)`, give nothing away and occur in ordinary messages.
 _MIN_SECRET_CHARS = 12
-# pytest explains an assertion by rewriting the calls that it made.
-_EXPLANATION = re.compile(r"(?m)^\s*\+\s+(where|and) .*\n?")
 _SOURCE_FRAMES = 8
 
 _MEANING = {
@@ -29,17 +26,20 @@ _MEANING = {
 }
 
 
-def feedback(execution: Execution, bundle: Bundle, is_test: Callable[[str], bool], limit: int) -> str:
+def feedback(execution: Execution, frozen: BundleGated, is_test: Callable[[str], bool], limit: int) -> str:
     if execution.conflict:
         return "The patch adds a file where the test's own files go. Keep to the project's source."
+    bundle = frozen.bundle
     report, own = execution.report, set(patches.paths(bundle.patch))
     added = (
-        line[1:].strip() for line in bundle.patch.decode(errors="replace").splitlines() if line[:1] == "+"
+        line[1:].strip().rstrip(";")
+        for line in bundle.patch.decode(errors="replace").splitlines()
+        if line[:1] == "+"
     )
     secrets = sorted({line for line in added if len(line) >= _MIN_SECRET_CHARS}, key=len, reverse=True)
 
     def describe(failure: Failure) -> str:
-        message = _EXPLANATION.sub("", failure.message).strip()
+        message = failure.headline
         for line in secrets:
             message = message.replace(line, "[a line of the test]")
         inside = [
@@ -48,17 +48,19 @@ def feedback(execution: Execution, bundle: Bundle, is_test: Callable[[str], bool
             if path.startswith(f"{REPO}/")
         ]
         frames = [
-            f"  at {path}:{line} in {name}"
+            f"  at {path}:{line}" + (f" in {name}" if name else "")
             for path, line, name in inside
             if path not in own and not is_test(path)
         ]
-        return "\n".join([*frames[-_SOURCE_FRAMES:], f"  {''.join(failure.kinds[:1])}: {message}"])
+        return "\n".join([*frames[-_SOURCE_FRAMES:], f"  {message}"])
 
     parts = []
     if execution.limit:
         parts.append(f"The run exceeded the sandbox's {execution.limit} limit.")
     elif not report.complete:
         parts.append("The test runner stopped before its end.")
+    elif report.ids and classifier.tampered(execution, frozen.guarded):
+        parts.append("A test that must fail did not. The patch interferes with the test runner.")
     for name in sorted(bundle.test_nodes, key=lambda name: report.status(name) == "passed"):
         records = report.records(name)
         failures = [describe(record.failure) for record in records if record.failure]

@@ -12,7 +12,7 @@ from execcritic_harness.checkout import PatchError
 from execcritic_harness.classifier import Refused
 from execcritic_harness.executor import Execution, Executor
 from execcritic_harness.protection import Protection
-from execcritic_harness.runners.commands import call, check_command, selectors_of_files
+from execcritic_harness.runners.commands import RUNNERS, call, check_command
 from execcritic_harness.sandbox.interface import Environment
 
 
@@ -39,7 +39,7 @@ class Gate:
         except PatchError as error:
             return _refuse(given, Refused(pb.REFUSAL_BAD_PATCH, f"The test patch does not apply: {error}"))
         recipe = self._environment.recipe
-        command = given.command or call(recipe, selectors_of_files(recipe, patches.paths(patch)))
+        command = given.command or call(recipe, RUNNERS[recipe.runner].of_files(patches.paths(patch)))
         bundle = pb.Bundle(patch=patch, command=command, contract=given.contract, test_nodes=given.test_nodes)
         return await self._gate(bundle)
 
@@ -57,11 +57,11 @@ class Gate:
         return self._conclude(bundle, None, execution, started)
 
     async def _gate(self, bundle: pb.Bundle) -> BundleGated:
-        if refused := self._invalid(bundle):
+        if refused := await self._invalid(bundle):
             return _refuse(bundle, refused)
         started = time.monotonic()
         first = await self._run(bundle)
-        declared = list(bundle.test_nodes) or first.report.ids
+        declared = list(bundle.test_nodes) or await self._brought(bundle, first)
         if refused := classifier.unclean(first, declared, self._protection.is_test):
             return self._conclude(bundle, refused, first, started)
         bundle.test_nodes[:] = declared
@@ -71,19 +71,35 @@ class Gate:
             refused = Refused(pb.REFUSAL_FLAKY, "A second run on the unfixed repository gave other results.")
         return self._conclude(bundle, refused, second, started)
 
-    def _invalid(self, bundle: pb.Bundle) -> Refused | None:
+    async def _invalid(self, bundle: pb.Bundle) -> Refused | None:
         if not bundle.patch:
             return Refused(pb.REFUSAL_BAD_PATCH, "The patch is empty. Write the test into the repository.")
-        if others := [path for path in patches.paths(bundle.patch) if not self._protection.is_test(path)]:
+        others = [path for path in patches.paths(bundle.patch) if not self._protection.is_test(path)]
+        if any(map(self._protection.is_mixed, others)):
+            async with self._executor.fresh(self._environment) as checkout:
+                await checkout.apply([bundle.patch])
+                others = await self._protection.source_edits(checkout, bundle.patch)
+        if others:
             listed = encodable(", ".join(others[:20]))
-            return Refused(
-                pb.REFUSAL_NOT_ONLY_TESTS, f"Only test files may change. Restore or remove: {listed}"
-            )
+            return Refused(pb.REFUSAL_NOT_ONLY_TESTS, f"Only tests may change. Restore or remove: {listed}")
         try:
             check_command(self._environment.recipe, bundle.command, bundle.test_nodes)
         except ValueError as error:
             return Refused(pb.REFUSAL_BAD_COMMAND, f"The command is not valid: {error}")
         return None
+
+    async def _brought(self, bundle: pb.Bundle, run: Execution) -> list[str]:
+        """The tests that a patch adds, or whose result it changes. If there are none, all that ran."""
+        recipe, base = self._environment.recipe, self._environment.image.repo
+        runner, command = RUNNERS[recipe.runner], bundle.command
+        if runner.by_file:
+            old = runner.of_files([path for path in patches.paths(bundle.patch) if (base / path).exists()])
+            command = call(recipe, old) if old else ""
+        if not command or not run.report.ids:
+            return run.report.ids
+        before = await self._executor.execute(self._environment, b"", b"", command, self._rules.test_seconds)
+        changed = [name for name in run.report.ids if run.report.status(name) != before.report.status(name)]
+        return changed or run.report.ids
 
     async def _run(self, bundle: pb.Bundle) -> Execution:
         seconds = self._rules.test_seconds
@@ -95,7 +111,7 @@ class Gate:
         gated = (
             _refuse(bundle, refused)
             if refused
-            else BundleGated(bundle=bundle, bundle_sha256=bundle_sha256(bundle))
+            else BundleGated(bundle=bundle, bundle_sha256=bundle_sha256(bundle), guarded=run.report.guarded)
         )
         gated.output = run.output[-self._rules.refusal_chars :]
         gated.tests.extend(classifier.results(run, bundle.test_nodes))

@@ -6,7 +6,7 @@ from execcritic.protocol.state import State
 from execcritic.text import clip, encodable
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import RoundChecked
-from execcritic_harness import classifier, patches
+from execcritic_harness import classifier
 from execcritic_harness.checkout import Checkout, PatchError
 from execcritic_harness.executor import Executor
 from execcritic_harness.protection import Protection
@@ -28,7 +28,8 @@ async def check_workspace(executor: Executor, checkout: Checkout, state: State) 
     assert seat
     whole = await checkout.patch()
     protected = await Protection(checkout.environment).protected_edits(checkout, whole)
-    checked = RoundChecked(patch=patches.without(whole, protected), protected_paths=map(encodable, protected))
+    source = (await executor.source_of(checkout.environment, whole))[0].patch if protected else whole
+    checked = RoundChecked(patch=source, protected_paths=map(encodable, protected))
     if seat.rounds and seat.last_word:
         last = seat.rounds[-1]
         supplied = len(seat.rounds) == 1 and state.spec.HasField("supplied_patch")
@@ -37,7 +38,9 @@ async def check_workspace(executor: Executor, checkout: Checkout, state: State) 
             return RoundChecked(unchanged=True)
     if protected:
         listed = ", ".join(checked.protected_paths[:20])
-        return _invalid(checked, f"Only source may change. Restore or remove these protected files: {listed}")
+        return _invalid(
+            checked, f"Only source may change. Restore the tests and the runner's settings in: {listed}"
+        )
     return await _run(executor, checkout.environment, state, checked)
 
 
@@ -53,11 +56,11 @@ async def _run(
         run = await executor.execute(
             environment, checked.patch, bundle.patch, bundle.command, rules.test_seconds
         )
-        verdict = classifier.verdict(run, bundle.test_nodes)
+        verdict = classifier.verdict(run, gate)
         tests = classifier.results(run, bundle.test_nodes)
         checked.checks.append(pb.Check(bundle_sha256=gate.bundle_sha256, verdict=verdict, tests=tests))
         if verdict == pb.VERDICT_FAIL:
-            told.append(feedback(run, bundle, protection.is_test, rules.feedback_chars))
+            told.append(feedback(run, gate, protection.is_test, rules.feedback_chars))
     checked.feedback = clip("\n\n".join(told), rules.feedback_chars)
     checked.seconds = time.monotonic() - started
     return checked

@@ -1,69 +1,92 @@
-"""A runner's report, as read from outside. It came from a sandbox, so it may hold anything."""
+"""A result for each test, in one form for every runner. It came from a sandbox, so it may hold anything."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
-
-from execcritic_harness.runners.commands import dotted
+from pydantic import BaseModel
 
 Status = Literal["passed", "xfailed", "skipped", "failed", "error", "missing"]
+Frame = tuple[str, int, str]
+"""An absolute path, a line and a function."""
 
 _WORST_LAST: tuple[Status, ...] = ("passed", "xfailed", "skipped", "failed", "error", "missing")
 
 
 class Failure(BaseModel):
-    kinds: list[str]
-    """The exception's class and its bases."""
     message: str
-    frames: list[tuple[str, int, str]]
-    """Path, line and function, outermost first."""
+    kinds: list[str] = []
+    """The exception's class and its bases."""
+    frames: list[Frame] = []
+    """Outermost first."""
+
+    @property
+    def headline(self) -> str:
+        return ": ".join(filter(None, [*self.kinds[:1], self.message.strip()]))
 
 
 class Record(BaseModel):
-    kind: Literal["test", "collection", "setup", "crash", "done"]
+    kind: Literal["test", "collection", "setup", "crash"] = "test"
     id: str = ""
     aliases: list[str] = []
+    """Other names that data sets and people use. One may stand for several tests."""
     status: Status = "missing"
     failure: Failure | None = None
 
 
+def worst(statuses: Iterable[Status]) -> Status:
+    """So that a later line cannot undo a failure."""
+    return max(statuses, key=_WORST_LAST.index, default="missing")
+
+
 class Report:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, records: Iterable[Record] = (), complete: bool = False, canary: str = "") -> None:
+        self.complete = complete
+        """The runner reached its end, and all that it wrote could be read."""
         self.broken: list[Record] = []
         """Errors outside any test."""
-        self.complete = False
-        """The runner reached its end, and every line could be read."""
+        self._canaries: set[Status] = set()
         self._tests: defaultdict[str, list[Record]] = defaultdict(list)
         self._aliases: defaultdict[str, list[Record]] = defaultdict(list)
-        readable = True
-        for line in data.splitlines():
-            try:
-                self._add(Record.model_validate_json(line))
-            except ValidationError:
-                readable = False
-        self.complete &= readable
+        for record in records:
+            if record.kind != "test":
+                self.broken.append(record)
+            elif canary and canary in record.id:
+                self._canaries.add(record.status)
+            else:
+                self._tests[record.id].append(record)
+                # Some data sets cut an id at its first space, in the middle of a parameter.
+                cut = [name.partition(" ")[0] for name in (record.id, *record.aliases)]
+                for alias in {*record.aliases, *(name for name in cut if "[" in name)}:
+                    self._aliases[alias].append(record)
 
-    def _add(self, record: Record) -> None:
-        if record.kind == "done":
-            self.complete = True
-        elif record.kind != "test":
-            self.broken.append(record)
-        else:
-            self._tests[record.id].append(record)
-            # SWE-bench's lists cut a pytest id at its first space.
-            for alias in {*record.aliases, record.id.partition(" ")[0]}:
-                self._aliases[alias].append(record)
+    @property
+    def fooled(self) -> bool:
+        """A test that must fail was reported as passed."""
+        return "passed" in self._canaries
+
+    @property
+    def guarded(self) -> bool:
+        """The tests that must fail ran, and did."""
+        return bool(self._canaries) and self._canaries <= {"failed", "error", "xfailed"}
 
     @property
     def ids(self) -> list[str]:
         return list(self._tests)
 
     def records(self, name: str) -> Sequence[Record]:
-        """For a test's id, or for a name that stands for several tests."""
-        return self._tests.get(dotted(name.removeprefix("./"))) or self._aliases.get(name, ())
+        return self._tests.get(name.removeprefix("./")) or self._aliases.get(name, ())
 
     def status(self, name: str) -> Status:
-        """The worst that was reported under the name, so that a later line cannot undo a failure."""
-        return max((r.status for r in self.records(name)), key=_WORST_LAST.index, default="missing")
+        return worst(record.status for record in self.records(name))
+
+    def summary(self) -> str:
+        """Failures come last, because only the end may be shown."""
+        records = sorted(
+            (r for listed in self._tests.values() for r in listed), key=lambda r: bool(r.failure)
+        )
+        return "\n".join(
+            f"{r.id}: {r.status if r.kind == 'test' else r.kind}"
+            + (f"\n{r.failure.headline}" if r.failure else "")
+            for r in (*records, *self.broken)
+        )

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from execcritic.errors import require_space
 from execcritic.settings import SandboxSettings, Settings
 from execcritic_harness.sandbox import files, mounts
 from execcritic_harness.sandbox.interface import (
     BASE_GIT,
+    CACHES,
     EXCHANGE,
+    HOME,
     MAX_FETCH_BYTES,
     PRIVATE,
     REPO,
@@ -23,53 +23,45 @@ from execcritic_harness.sandbox.interface import (
     Image,
     Job,
     Outcome,
+    env_of,
+    script_of,
 )
 from execcritic_harness.sandbox.supervisor import supervise
+from execcritic_harness.sandbox.tenancy import Tenancy
 
 # A sandbox that root starts owns the host's device nodes, and could chmod them. Seen through a
 # read-only mount, in a namespace of our own, they still work and cannot be changed.
 _AS_ROOT = ("unshare", "-Urm", "sh", "-c", 'mount -o remount,bind,ro /dev && exec "$0" "$@"')
-_BUILD_DISK_MB = 50_000
 
 
 class Bubblewrap:
     def __init__(self, program: Path, settings: Settings) -> None:
         self._program = program
         self._settings = settings
-        self._parent = settings.home / "workspaces"
-        self._parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(self._parent / "lock"):
-            self._sweep()
-            self._root = Path(tempfile.mkdtemp(dir=self._parent))
-            self._owned = FileLock(self._root / "lock", thread_local=False)
-            self._owned.acquire()
-
-    def _sweep(self) -> None:
-        """Removes what processes that were killed left behind."""
-        for folder in filter(Path.is_dir, self._parent.iterdir()):
-            with contextlib.suppress(Timeout), FileLock(folder / "lock", blocking=False):
-                files.remove(folder)
+        self._tenancy = Tenancy(settings.home / "workspaces")
 
     def close(self) -> None:
-        with FileLock(self._parent / "lock"):
-            files.remove(self._root)
-            self._owned.release()
+        self._tenancy.close()
 
     def workspace(self, image: Image) -> "Overlay":
         return Overlay(self, image, self._folder())
 
+    async def holds(self, image: Image) -> bool:
+        return all(map(os.path.exists, image.tools))
+
     async def build(self, image: Image, job: Job) -> Outcome:
-        folder = self._folder()
-        binds = [*mounts.online(), "--bind", str(image.repo), REPO, "--bind", str(image.venv), VENV]
-        limits = self._settings.sandbox.model_copy(update={"disk_mb": _BUILD_DISK_MB})
+        """Runs a job that may write the image and use the network."""
+        folder, parts = self._folder(), _parts(image)
+        binds = [word for inside, part in parts.items() for word in ("--bind", str(part), inside)]
+        limits = self._settings.sandbox.for_builds()
         try:
-            return await self.run(image, folder, binds, job, [image.repo, image.venv], limits)
+            return await self.run(image, folder, [*mounts.network(), *binds], job, [*parts.values()], limits)
         finally:
             await asyncio.to_thread(files.remove, folder)
 
     def _folder(self) -> Path:
-        folder = Path(tempfile.mkdtemp(dir=self._root))
-        for name in ("upper", "work", "tmp", "home", "private"):
+        folder = Path(tempfile.mkdtemp(dir=self._tenancy.folder))
+        for name in ("tmp", "home", "private"):
             (folder / name).mkdir()
         return folder
 
@@ -86,18 +78,18 @@ class Bubblewrap:
         exchange = Path(tempfile.mkdtemp(dir=folder))
         for name, data in job.files.items():
             (exchange / name).write_bytes(data)
-        scratch = {folder / "tmp": "/tmp", folder / "home": mounts.HOME, exchange: EXCHANGE}
+        scratch = {folder / "tmp": "/tmp", folder / "home": HOME, exchange: EXCHANGE}
         generated = {**mounts.GENERATED_FILES, **({} if "--share-net" in binds else mounts.OFFLINE_HOSTS)}
-        generated["/run/command"] = f"cd {REPO} || exit; {job.script}\n"
+        generated["/run/command"] = script_of(job)
         with contextlib.ExitStack() as stack:
             data_files = {path: _unnamed_file(stack, text) for path, text in generated.items()}
             arguments = [
                 *mounts.ISOLATION,
                 *(word for outside, inside in scratch.items() for word in ("--bind", str(outside), inside)),
-                *mounts.system(image.interpreter, (self._settings.home, self._settings.cache)),
+                *mounts.system(image, (self._settings.home, self._settings.cache)),
                 *binds,
                 *(word for path, fd in data_files.items() for word in ("--ro-bind-data", str(fd), path)),
-                *mounts.variables({**mounts.ENV, **job.env}),
+                *mounts.variables(env_of(job, image)),
                 *("--remount-ro", "/", "--chdir", "/"),
             ]
             # Arguments go by file, because the sandbox can read bubblewrap's command line.
@@ -129,24 +121,36 @@ class Overlay:
         self._lock = asyncio.Lock()
 
     async def run(self, job: Job) -> Outcome:
-        image, upper = self._image, self._folder / "upper"
-        binds = ["--overlay-src", str(image.repo), "--overlay", str(upper), str(self._folder / "work"), REPO]
-        binds += ["--ro-bind", str(image.venv), VENV]
+        image, binds, uppers = self._image, [], []
+        for inside, part in _parts(image).items():
+            if inside == VENV:
+                binds += ["--ro-bind", str(part), VENV]
+                continue
+            upper, work = self._folder / part.name, self._folder / f"{part.name}.work"
+            upper.mkdir(exist_ok=True)
+            work.mkdir(exist_ok=True)
+            binds += ["--overlay-src", str(part), "--overlay", str(upper), str(work), inside]
+            uppers.append(upper)
         if job.trusted:
             binds += ["--ro-bind", str(image.repo / ".git"), BASE_GIT]
             binds += ["--bind", str(self._folder / "private"), PRIVATE]
         async with self._lock:
-            return await self._sandbox.run(image, self._folder, binds, job, [upper])
+            return await self._sandbox.run(image, self._folder, binds, job, uppers)
 
     async def fingerprint(self) -> str:
-        return await asyncio.to_thread(files.fingerprint, self._folder / "upper")
+        return await asyncio.to_thread(files.fingerprint, self._folder / "repo")
 
     async def close(self) -> None:
         await asyncio.to_thread(files.remove, self._folder)
 
 
+def _parts(image: Image) -> dict[str, Path]:
+    parts = {REPO: image.repo, VENV: image.folder / "venv", CACHES: image.folder / "caches"}
+    return {inside: part for inside, part in parts.items() if part.exists()}
+
+
 def _unnamed_file(stack: contextlib.ExitStack, text: str) -> int:
-    file = stack.enter_context(tempfile.TemporaryFile())
+    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     file.write(text.encode(errors="surrogateescape"))
     file.seek(0)
     return file.fileno()

@@ -11,11 +11,24 @@ from execcritic.v1.tasks_pb2 import Recipe
 # Where things are, seen from inside.
 REPO = "/testbed"
 VENV = "/opt/venv"
+CACHES = "/opt/caches"
+HOME = "/home/agent"
 EXCHANGE = "/run/io"
 BASE_GIT = "/run/base.git"
 PRIVATE = "/run/private"
 
+UID = 1000
 MAX_FETCH_BYTES = 32 << 20
+
+ENV = {
+    "PATH": f"{VENV}/bin:/opt/bin:/usr/local/bin:/usr/bin:/bin",
+    "HOME": HOME,
+    "USER": "agent",
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+}
 
 
 class SandboxError(OperationalError):
@@ -23,19 +36,22 @@ class SandboxError(OperationalError):
 
 
 @dataclass(frozen=True)
-class Interpreter:
-    executable: Path
-    prefix: Path
-    site_packages: Path
-
-
-@dataclass(frozen=True)
 class Image:
-    """A built environment on disk."""
+    """A built environment."""
 
-    repo: Path
-    venv: Path
-    interpreter: Interpreter
+    folder: Path
+    """On the host. Under bubblewrap it holds `repo`, `venv` and any `caches`; under Docker, only `repo`."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    tools: Sequence[Path] = ()
+    """For bubblewrap: what it shows of the host beside /usr."""
+    hidden: Sequence[Path] = ()
+    """For bubblewrap: folders among those that it shows as empty."""
+    reference: str = ""
+    """For Docker: the image's id."""
+
+    @property
+    def repo(self) -> Path:
+        return self.folder / "repo"
 
 
 @dataclass(frozen=True)
@@ -44,6 +60,7 @@ class Environment:
     recipe: Recipe
     tree: str
     """The git tree of Base."""
+    stray_objects: int
 
 
 @dataclass(frozen=True)
@@ -57,7 +74,7 @@ class Job:
     fetch: Sequence[str] = ()
     """Read from EXCHANGE afterwards. One that is missing, not a plain file or too large is left out."""
     trusted: bool = False
-    """Also mounts BASE_GIT and PRIVATE. Such a job must run nothing from the workspace."""
+    """It gets BASE_GIT and PRIVATE, and must run nothing from the workspace."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +85,14 @@ class Outcome:
     output: str
     seconds: float
     files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+def script_of(job: Job) -> str:
+    return f"cd {REPO} || exit; {job.script}\n"
+
+
+def env_of(job: Job, image: Image) -> dict[str, str]:
+    return {**ENV, **({} if job.trusted else image.env), **job.env}
 
 
 class Workspace(Protocol):
@@ -82,7 +107,7 @@ class Workspace(Protocol):
 
 
 class Sandbox(Protocol):
-    async def build(self, image: Image, job: Job) -> Outcome:
-        """Runs a job that may write the image and use the network."""
-
     def workspace(self, image: Image) -> Workspace: ...
+
+    async def holds(self, image: Image) -> bool:
+        """Whether all that an image was built on is still there."""

@@ -1,10 +1,10 @@
-"""Finds a bubblewrap that works here. There is no unsandboxed fallback."""
+"""Finds a sandbox that works here. There is no unsandboxed fallback."""
 
+import asyncio
 import contextlib
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -15,7 +15,7 @@ from execcritic.errors import OperationalError, require_space
 from execcritic.settings import Settings
 from execcritic_harness import conda
 from execcritic_harness.sandbox.bubblewrap import Bubblewrap
-from execcritic_harness.sandbox.interface import Image, Interpreter, Job, SandboxError
+from execcritic_harness.sandbox.interface import Image, Job, Sandbox, SandboxError
 
 OVERLAYS_SINCE = "0.11"
 _GET_ONE = f"Install bubblewrap {OVERLAYS_SINCE} or later, or name its `bwrap` in EXECCRITIC_SANDBOX__BWRAP."
@@ -23,9 +23,15 @@ _APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
 @contextlib.asynccontextmanager
-async def open_sandbox(settings: Settings) -> AsyncIterator[Bubblewrap]:
+async def open_sandbox(settings: Settings) -> AsyncIterator[Sandbox]:
     """A sandbox that has just been seen to work."""
     require_space(settings.home, settings.cache)
+    if settings.sandbox.backend == "docker":
+        from execcritic_harness.sandbox.docker import Docker
+
+        with contextlib.closing(await asyncio.to_thread(Docker, settings)) as docker:
+            yield docker
+        return
     program = await _program(settings)
     with contextlib.closing(Bubblewrap(program, settings)) as sandbox:
         await _probe(sandbox, program, settings)
@@ -57,10 +63,10 @@ def _recent(name: str) -> Path | None:
 
 
 async def _probe(sandbox: Bubblewrap, program: Path, settings: Settings) -> None:
-    site_packages = Path(sysconfig.get_path("purelib"))
-    python = Interpreter(Path(sys.executable), Path(sys.base_prefix), site_packages)
     with tempfile.TemporaryDirectory(dir=settings.home) as empty:
-        workspace = sandbox.workspace(Image(Path(empty), Path(empty), python))
+        image = Image(Path(empty))
+        image.repo.mkdir()
+        workspace = sandbox.workspace(image)
         try:
             script = "touch probe; for p in git patch; do command -v $p >/dev/null || echo $p; done"
             outcome = await workspace.run(Job(script, seconds=60))

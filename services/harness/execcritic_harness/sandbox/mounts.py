@@ -4,26 +4,12 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import uv
 
 import execcritic
-from execcritic_harness.sandbox.interface import VENV, Interpreter
-
-UID = 1000
-HOME = "/home/agent"
-
-ENV = {
-    "PATH": f"{VENV}/bin:/opt/bin:/usr/local/bin:/usr/bin:/bin",
-    "VIRTUAL_ENV": VENV,
-    "HOME": HOME,
-    "USER": "agent",
-    "LANG": "C.UTF-8",
-    "TZ": "UTC",
-    "PAGER": "cat",
-    "GIT_PAGER": "cat",
-}
+from execcritic_harness.sandbox import online
+from execcritic_harness.sandbox.interface import HOME, UID, Image
 
 GENERATED_FILES = {
     "/etc/passwd": f"root:x:0:0::/root:/bin/sh\nagent:x:{UID}:{UID}::{HOME}:/bin/bash\n",
@@ -39,23 +25,19 @@ ISOLATION = (
 _ETC = ("ld.so.cache", "alternatives", "mime.types", "os-release", "protocols", "services")
 _ETC_ONLINE = ("hosts", "resolv.conf", "nsswitch.conf", "ssl/certs", "ssl/cert.pem", "pki/tls/certs")
 _ETC_ONLINE_TRUST = ("pki/tls/cert.pem", "pki/ca-trust/extracted", "ca-certificates/extracted")
-_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
-_URL_VARIABLES = (
-    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"),
-    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
-)
 
 
-def system(interpreter: Interpreter, hidden: Iterable[Path]) -> list[str]:
-    """The host's programs and one Python, without that Python's packages or any file of ExecCritic's."""
+def system(image: Image, hidden: Iterable[Path]) -> list[str]:
+    """The host's programs and the image's tools, without any file of ExecCritic's."""
     arguments = ["--ro-bind", "/usr", "/usr"]
     for name in ("/bin", "/sbin", "/lib", "/lib32", "/lib64"):
         link = os.path.islink(name)
         arguments += ["--symlink", os.readlink(name), name] if link else ["--ro-bind-try", name, name]
     arguments += _etc(_ETC)
-    visible = {Path("/usr"), interpreter.prefix}
-    arguments += ["--ro-bind", str(interpreter.prefix), str(interpreter.prefix)]
-    ours = (interpreter.site_packages, Path(execcritic.__file__).parents[1], Path(sys.prefix), *hidden)
+    visible = {Path("/usr"), *image.tools}
+    for tool in image.tools:
+        arguments += [] if tool.is_relative_to("/usr") else ["--ro-bind", str(tool), str(tool)]
+    ours = (*image.hidden, Path(execcritic.__file__).parents[1], Path(sys.prefix), *hidden)
     masked: list[Path] = []
     for path in sorted({path.resolve() for path in ours}):
         exposed = any(root in path.parents for root in visible) and path.is_dir()
@@ -68,21 +50,11 @@ def system(interpreter: Interpreter, hidden: Iterable[Path]) -> list[str]:
     return [*arguments, "--size", str(256 << 20), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
 
 
-def online() -> list[str]:
-    """The network, uv, and the host's certificates, proxies and indexes. A URL with a password stays out."""
+def network() -> list[str]:
     arguments = ["--share-net", *_etc(_ETC_ONLINE + _ETC_ONLINE_TRUST)]
-    arguments += ["--ro-bind", uv.find_uv_bin(), "/opt/bin/uv"]
-    env = {"UV_NO_CONFIG": "1", "UV_LINK_MODE": "copy", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-    for name in _CA_VARIABLES:
-        if os.path.isfile(path := os.environ.get(name, "")):
-            env[name] = f"/run/certificates/{name}.pem"
-            arguments += ["--ro-bind", path, env[name]]
-    for name in _URL_VARIABLES:
-        if (value := os.environ.get(name)) and "@" not in value and not urlsplit(value).query:
-            env[name] = value
-    if "PIP_INDEX_URL" in env and "UV_INDEX_URL" not in env:
-        env.setdefault("UV_DEFAULT_INDEX", env["PIP_INDEX_URL"])
-    return arguments + variables(env)
+    for inside, outside in {"/opt/bin/uv": uv.find_uv_bin(), **online.certificates()}.items():
+        arguments += ["--ro-bind", outside, inside]
+    return arguments + variables(online.variables())
 
 
 def variables(env: Mapping[str, str]) -> list[str]:

@@ -14,28 +14,9 @@ import psutil
 from execcritic.settings import SandboxSettings
 from execcritic_harness.sandbox import files
 from execcritic_harness.sandbox.interface import Outcome, SandboxError
+from execcritic_harness.sandbox.output import Output
 
-KEPT_BYTES = 1 << 20
-"""Of each end of the output."""
 WATCH_SECONDS = 0.2
-
-
-class _Output:
-    def __init__(self) -> None:
-        self.size = 0
-        self._head = bytearray()
-        self._tail = bytearray()
-
-    def add(self, data: bytes) -> None:
-        self.size += len(data)
-        room = KEPT_BYTES - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
-        del self._tail[:-KEPT_BYTES]
-
-    def text(self) -> str:
-        gap = b"\n[... cut ...]\n" if self.size > 2 * KEPT_BYTES else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
 
 
 async def supervise(
@@ -47,7 +28,7 @@ async def supervise(
     writable: Sequence[Path],
 ) -> Outcome:
     """`status` is the file to which bubblewrap, from outside the sandbox, writes the exit code."""
-    started, output = time.monotonic(), _Output()
+    started, output = time.monotonic(), Output()
     process = await asyncio.create_subprocess_exec(
         *argv,
         stdin=asyncio.subprocess.DEVNULL,

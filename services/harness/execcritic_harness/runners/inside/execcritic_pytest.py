@@ -2,6 +2,7 @@
 
 import os
 
+import execcritic_canary as canary
 import execcritic_report as report
 import pytest
 
@@ -29,6 +30,26 @@ def pytest_cmdline_main(config: "Any") -> "Iterator[None]":
     yield
 
 
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(session: "Any", items: "Any") -> "Iterator[None]":
+    yield
+    functions = [item for item in items if isinstance(item, pytest.Function)]
+    module = functions[-1].getparent(pytest.Module) if functions else None
+    if module is None:
+        return
+    for case in canary.cases(item.cls for item in functions if item.cls):
+        setattr(module.obj, case.__name__, case)
+        made = module.ihook.pytest_pycollect_makeitem(collector=module, name=case.__name__, obj=case)
+        items.extend(session.genitems(made))
+    make = getattr(pytest.Function, "from_parent", pytest.Function)
+    items.append(make(parent=module, name=canary.NAME, callobj=lambda: canary.fail()))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_report_teststatus(report: "Any") -> "Any":
+    return ("", "", "") if canary.NAME in report.nodeid else None
+
+
 def pytest_exception_interact(node: "Any", call: "Any") -> None:
     if not isinstance(node, pytest.Item):
         report.broken(node.nodeid, _cause(call.excinfo.value))
@@ -52,10 +73,12 @@ def pytest_runtest_makereport(item: "Any", call: "Any") -> "Iterator[None]":
     path = os.path.relpath(str(getattr(item, "path", None) or item.fspath), _root)
     name = path + "::" + item.nodeid.partition("::")[2].replace("::()", "")
     report.test(name, [item.nodeid, name.partition("[")[0]], status, error if result.failed else None)
+    if canary.NAME in name:
+        result.outcome, result.longrepr = "passed", None
 
 
 def pytest_sessionfinish() -> None:
-    report.write(kind="done")
+    report.seal()
 
 
 def _cause(error: BaseException) -> BaseException:

@@ -1,5 +1,7 @@
 """Writes the report, one JSON object a line. Runs in the task's own Python, which may be 3.6."""
 
+import hashlib
+import hmac
 import json
 import os
 import sys
@@ -15,12 +17,23 @@ if TYPE_CHECKING:
 _SETUP = ("setUp", "asyncSetUp", "tearDown", "asyncTearDown", "_pre_setup", "_post_teardown", "doCleanups")
 _pid, _start = os.getpid(), os.getcwd()
 # Tests replace such functions with mocks.
-_dumps, _getpid, _write = json.dumps, os.getpid, os.write
+_dumps, _getpid, _real, _write = json.dumps, os.getpid, os.path.realpath, os.write
 _file = os.open(os.path.join(HERE, "report"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+_PLAN = os.path.join(HERE, "plan.json")
+with open(_PLAN) as _plan:
+    plan = json.load(_plan)
+_digest = hmac.new(plan.pop("key").encode(), digestmod=hashlib.sha256)
+
+
+def forget_plan() -> None:
+    """Takes the key and the canary's name off the disk."""
+    if os.path.exists(_PLAN):
+        os.remove(_PLAN)
 
 
 def claim() -> None:
     """Makes this process the runner, so that no process that a test starts reports its own tests."""
+    forget_plan()
     os.environ.pop("PYTEST_PLUGINS", None)
     rest = [path for path in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if path not in (HERE, "")]
     if rest:
@@ -28,8 +41,19 @@ def claim() -> None:
 
 
 def write(**record: "Any") -> None:
+    _append(_dumps(record, ensure_ascii=False))
+
+
+def seal() -> None:
+    """Says that the runner reached its end."""
+    _append("sealed " + _digest.hexdigest())
+
+
+def _append(text: str) -> None:
     if _getpid() == _pid:
-        _write(_file, (_dumps(record, ensure_ascii=False) + "\n").encode("utf-8", "replace"))
+        line = (text + "\n").encode("utf-8", "replace")
+        _digest.update(line)
+        _write(_file, line)
 
 
 def test(name: str, aliases: "Sequence[str]", status: str, error: "Optional[BaseException]" = None) -> None:
@@ -58,7 +82,7 @@ def describe(error: BaseException) -> "Dict[str, Any]":
         message = "<unprintable>"
     frames = _frames(error)
     if isinstance(error, SyntaxError) and error.filename and os.path.isfile(error.filename):
-        frames.append([os.path.abspath(error.filename), error.lineno or 0, "<module>"])
+        frames.append([_real(error.filename), error.lineno or 0, "<module>"])
     kinds = [kind.__name__ for kind in type(error).__mro__]
     return {"kinds": kinds, "message": message[:MESSAGE_CHARS], "frames": frames[-FRAMES:]}
 
@@ -69,8 +93,8 @@ def _frames(error: BaseException) -> "List[List[Any]]":
         code = entry.tb_frame.f_code
         if not code.co_filename.startswith(("<frozen", HERE)):
             made_up = code.co_filename.startswith("<")
-            path = code.co_filename if made_up else os.path.join(_start, code.co_filename)
-            frames.append([os.path.normpath(path), entry.tb_lineno or 0, code.co_name])
+            path = code.co_filename if made_up else _real(os.path.join(_start, code.co_filename))
+            frames.append([path, entry.tb_lineno or 0, code.co_name])
         entry = entry.tb_next
     return frames
 

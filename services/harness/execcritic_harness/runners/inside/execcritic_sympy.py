@@ -1,8 +1,10 @@
 """Reports from sympy's own runner."""
 
+import ast
 import os
 
 import execcritic_asserts
+import execcritic_canary as canary
 import execcritic_report as report
 
 TYPE_CHECKING = False
@@ -15,14 +17,15 @@ def install(module: "Any") -> None:
     if reporter is None:
         return
     root, now = os.getcwd(), {"file": "", "test": ""}
-    module.compile = execcritic_asserts.compile_test
+    module.compile = _compile
 
     def before(method: str, note: "Any") -> None:
         original = getattr(reporter, method)
 
         def noted(self: "Any", *arguments: "Any", **options: "Any") -> "Any":
+            hidden = now["test"] == canary.NAME
             note(*arguments)
-            return original(self, *arguments, **options)
+            return None if hidden or now["test"] == canary.NAME else original(self, *arguments, **options)
 
         setattr(reporter, method, noted)
 
@@ -43,4 +46,12 @@ def install(module: "Any") -> None:
     before("test_fail", lambda info: outcome("failed", info[1]))
     before("test_exception", lambda info: outcome("failed", info[1]))
     before("import_error", lambda name, info: report.broken(os.path.relpath(name, root), info[1]))
-    before("finish", lambda: report.write(kind="done"))
+    before("finish", report.seal)
+
+
+def _compile(source: "Any", path: str, *rest: "Any", **options: "Any") -> "Any":
+    """Adds the canary to a test file, as if it stood on the first line."""
+    tree = ast.parse(source, path)
+    if os.path.basename(path).startswith("test_"):
+        tree.body += ast.parse(f"def {canary.NAME}(): __import__('execcritic_canary').fail()").body
+    return execcritic_asserts.compile_test(tree, path, *rest, **options)

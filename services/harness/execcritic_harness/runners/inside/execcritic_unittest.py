@@ -3,11 +3,12 @@
 import sys
 import unittest
 
+import execcritic_canary as canary
 import execcritic_report as report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Optional
+    from typing import Any, Iterator, Optional
 
 
 def install() -> None:
@@ -21,8 +22,9 @@ def install() -> None:
         report.claim()
         make = self._makeResult
         self._makeResult = lambda: _listen(make())
-        result = run(self, suite)
-        report.write(kind="done")
+        canaries = [case(canary.NAME) for case in canary.cases(_classes(suite))]
+        result = run(self, unittest.TestSuite([suite, *canaries]))
+        report.seal()
         return result
 
     def noted_failed_import(name: str, *rest: "Any") -> "Any":
@@ -35,16 +37,23 @@ def install() -> None:
     runner.run, loader._make_failed_import_test = outermost_run, noted_failed_import
 
 
+def _classes(suite: "Any") -> "Iterator[Any]":
+    for test in suite:
+        yield from _classes(test) if isinstance(test, unittest.TestSuite) else [type(test)]
+
+
 def _listen(result: "Any") -> "Any":
     def before(method: str, note: "Any") -> None:
         original = getattr(result, method)
 
         def noted(*arguments: "Any") -> "Any":
             note(*arguments)
-            return original(*arguments)
+            return None if canary.NAME in arguments[0].id() else original(*arguments)
 
         setattr(result, method, noted)
 
+    before("startTest", lambda test: None)
+    before("stopTest", lambda test: None)
     before("addSuccess", lambda test: _note(test, "passed"))
     before("addSkip", lambda test, reason: _note(test, "skipped"))
     before("addExpectedFailure", lambda test, info: _note(test, "xfailed"))
@@ -69,4 +78,6 @@ def _note(test: "Any", status: str, error: "Optional[BaseException]" = None) -> 
     if error is not None:
         status = report.body_status(error, getattr(test, "_testMethodName", ""))
     # SWE-bench names a test that has a docstring by the docstring's first line.
-    report.test(test.id(), [name for name in [test.shortDescription()] if name], status, error)
+    owner, _, method = test.id().rpartition(".")
+    aliases = [test.shortDescription(), f"{method} ({owner})", f"{method} ({test.id()})"]
+    report.test(test.id(), [name for name in aliases if name], status, error)

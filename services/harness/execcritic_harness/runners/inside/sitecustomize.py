@@ -1,11 +1,8 @@
 """Python imports this at start. It attaches the reporter to the runner that plan.json names."""
 
-import json
 import os
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
-
-import execcritic_report as report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,8 +41,11 @@ class _Finder:
 
 
 def _attach() -> None:
-    with open(os.path.join(report.HERE, "plan.json")) as file:
-        plan = json.load(file)
+    import execcritic_report as report
+
+    plan = report.plan
+    if plan["direct"]:
+        report.forget_plan()
     report.report_crashes()
     if plan["runner"] == "sympy":
         runners = ["/sympy/testing/runtests.py", "/sympy/utilities/runtests.py"]
@@ -57,4 +57,5 @@ def _attach() -> None:
         sys.meta_path.insert(0, _Finder(plan["test_files"], _TestLoader))
 
 
-_attach()
+if os.path.exists(os.path.join(os.path.dirname(__file__), "plan.json")):
+    _attach()

@@ -1,0 +1,104 @@
+"""The two jobs that make a Base, the same under every back end: installing it, and sealing it."""
+
+import os
+import re
+import shlex
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+
+from execcritic.v1.tasks_pb2 import Recipe
+from execcritic_harness.environments.sources import BuildError
+from execcritic_harness.sandbox.interface import EXCHANGE, REPO, VENV, Job, Outcome
+
+Run = Callable[[Job], Awaitable[Outcome]]
+
+SEAL_SECONDS = 900
+
+_GIT_ENV = {
+    f"GIT_{who}_{what}": value
+    for who in ("AUTHOR", "COMMITTER")
+    for what, value in (("NAME", "ExecCritic"), ("EMAIL", "base@invalid"), ("DATE", "2000-01-01T00:00:00Z"))
+}
+
+# With old mtimes, what is built stays fresh and any edit outdates it.
+_BACKDATE = f"xargs -0r touch -ch -d 2000-01-01 -- < {EXCHANGE}/tracked"
+# Build tools that take the version from git need a commit, unless an sdist's PKG-INFO tells them.
+_COMMIT = "[ -e PKG-INFO ] || [ -e .git ] || { git init -q && git add -A && git commit -qm Base; }"
+# Tests that import an installed copy would never see a patch.
+_REQUIRE_EDITABLE = f"""
+for origin in {VENV}/lib/*/site-packages/*.dist-info/direct_url.json; do
+  if grep -qsE '"file://{REPO}/?"' "$origin" && ! grep -qE '"editable": ?true' "$origin"; then
+    echo 'The install copies the project, so no patch would reach the tests. Use `-e .`.'; exit 1
+  fi
+done"""
+
+# Base is the project's files as the install left them. What else is there is ignored.
+_SEAL = rf"""set -e
+cd {REPO}
+find . -name .git -prune -exec rm -rf {{}} +
+git init -q --template=
+git symbolic-ref HEAD refs/heads/main
+mkdir .git/info
+echo '* -text -ident -filter -working-tree-encoding !eol !diff' > .git/info/attributes
+git config core.checkStat minimal
+git config gc.auto 0
+git config user.name agent
+git config user.email agent@invalid
+{_BACKDATE}
+git -c core.compression=1 update-index --add --remove -z --stdin < {EXCHANGE}/tracked
+git commit -q --allow-empty -m Base
+git ls-files -z --others --directory | LC_ALL=C sed -z 's|[][*?\\ ]|\\&|g; s|^|/|' |
+  tr '\0' '\n' > .git/info/exclude
+printf '%s\n' __pycache__/ '*.pyc' .pytest_cache/ .hypothesis/ .mypy_cache/ .ruff_cache/ .coverage \
+  >> .git/info/exclude
+stored=$(git cat-file --batch-all-objects --batch-check | wc -l)
+echo "$(git rev-parse HEAD^{{tree}}) $((stored - $(git rev-list --objects HEAD | wc -l)))" > {EXCHANGE}/facts
+python -m compileall -qq -j0 -x '/(tests|testing|docs|examples|node_modules|[.]git)/' . &>/dev/null || true
+python -m compileall -qq -j0 {VENV}/lib &>/dev/null || true
+"""
+
+
+def tracked_files(repo: Path) -> bytes:
+    paths = (
+        os.path.relpath(f"{folder}/{name}", repo)
+        for folder, folders, names in os.walk(repo)
+        for name in (*names, *(name for name in folders if os.path.islink(f"{folder}/{name}")))
+        if name != ".git" and "__pycache__" not in folder
+    )
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+def make_venv(given: Recipe, python: str) -> str:
+    needs_pip = given.install and not any(re.match(r"pip\b(?!-)", name) for name in given.packages)
+    steps = [f"uv venv -q --no-project {'--seed' if needs_pip else ''} --python {shlex.quote(python)} {VENV}"]
+    steps += [f"uv pip install -- {shlex.join(given.packages)}"] if given.packages else []
+    return "\n".join(steps)
+
+
+async def install(run: Run, script: str, tracked: bytes, env: Mapping[str, str], seconds: int) -> None:
+    whole = "\n".join(
+        ["set -e", f"cd {REPO}", _BACKDATE, _COMMIT, f"(\n{script or ':'}\n)", _REQUIRE_EDITABLE]
+    )
+    await succeed(run, "the install", Job(whole, seconds, {**_GIT_ENV, **env}, {"tracked": tracked}))
+
+
+async def seal(run: Run, tracked: bytes, env: Mapping[str, str]) -> tuple[str, int]:
+    """Returns Base's tree, and the count of git objects that are no part of it."""
+    job = Job(_SEAL, SEAL_SECONDS, {**_GIT_ENV, **env}, {"tracked": tracked}, fetch=("facts",))
+    tree, strays = (await succeed(run, "committing Base", job)).files["facts"].decode().split()
+    if int(strays):
+        raise BuildError(
+            f"Base holds {strays} git objects that are not its own. Check the image's git settings."
+        )
+    return tree, int(strays)
+
+
+async def succeed(run: Run, what: str, job: Job) -> Outcome:
+    outcome = await run(job)
+    if outcome.exit_code != 0:
+        how = f"exceeded its {outcome.limit} limit" if outcome.limit else "failed"
+        raise BuildError(
+            f"{what} {how}. Correct the task's `environment` (--python and --install for `fix`). "
+            f"Its output ends:\n{outcome.output.strip()[-2000:]}"
+        )
+    return outcome

@@ -1,0 +1,1 @@
+"""Where each language keeps its tests."""

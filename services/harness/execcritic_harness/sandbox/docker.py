@@ -1,0 +1,174 @@
+"""The Docker back end. A workspace is a container that is started for each job and killed after it.
+
+Nothing is mounted from the host, so the engine may be remote. Jobs run as an ordinary user, who can change
+neither git nor BASE_GIT. A trusted job is that user with another group, which alone can enter PRIVATE.
+"""
+
+import asyncio
+import io
+import math
+import shlex
+import tarfile
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from execcritic.settings import SandboxSettings, Settings
+from execcritic_harness.sandbox import online
+from execcritic_harness.sandbox.engine import DEADLINE_FILE, Container, Engine
+from execcritic_harness.sandbox.interface import (
+    EXCHANGE,
+    MAX_FETCH_BYTES,
+    UID,
+    Image,
+    Job,
+    Outcome,
+    SandboxError,
+    env_of,
+    script_of,
+)
+from execcritic_harness.sandbox.output import Output
+from execcritic_harness.sandbox.tenancy import Tenancy
+
+TRUSTED_GID = 1999
+WATCH_SECONDS = 0.5
+GRACE_SECONDS = 60
+
+_SCRIPT = "/run/command"
+
+
+class Docker:
+    def __init__(self, settings: Settings) -> None:
+        self.engine = Engine()
+        self.limits = settings.sandbox
+        self._tenancy = Tenancy(settings.home / "containers", self.engine.evict)
+
+    def close(self) -> None:
+        self._tenancy.close()
+        self.engine.api.close()
+
+    def workspace(self, image: Image) -> "Cell":
+        return Cell(self, image, building=False)
+
+    async def holds(self, image: Image) -> bool:
+        return await asyncio.to_thread(self.engine.inspect, image.reference) is not None
+
+    def create(self, image: Image, limits: SandboxSettings, building: bool) -> Container:
+        return self.engine.create(image.reference, self._tenancy.folder.name, limits, building)
+
+
+class Cell:
+    """While `building`, jobs run as root, with the network and the image's own variables."""
+
+    def __init__(self, sandbox: Docker, image: Image, building: bool) -> None:
+        self._sandbox = sandbox
+        self._image = image
+        self._building = building
+        self._limits = sandbox.limits.for_builds() if building else sandbox.limits
+        self._container: Container | None = None
+        self._jobs = 0
+        self._lock = asyncio.Lock()
+
+    async def container(self) -> Container:
+        if self._container is None:
+            self._container = await asyncio.to_thread(
+                self._sandbox.create, self._image, self._limits, self._building
+            )
+        return self._container
+
+    async def fingerprint(self) -> str:
+        return str(self._jobs)
+
+    async def close(self) -> None:
+        if container := self._container:
+            self._container = None
+            await asyncio.to_thread(container.remove)
+
+    async def run(self, job: Job) -> Outcome:
+        async with self._lock:
+            self._jobs += not job.trusted
+            container, output = await self.container(), Output()
+            command = await asyncio.to_thread(self._start, container, job)
+            started = time.monotonic()
+            # The reader blocks for the whole job, so it must not take a thread from the shared pool.
+            pool = ThreadPoolExecutor(1)
+            reading = asyncio.wrap_future(pool.submit(self._read, container, command, output))
+            pool.shutdown(wait=False)
+            try:
+                limit, exit_code = await self._watch(container, command, reading, started + job.seconds)
+                state = await asyncio.to_thread(container.state)
+            finally:
+                await asyncio.to_thread(container.stop)
+                await asyncio.gather(reading, return_exceptions=True)
+            seconds = time.monotonic() - started
+            limit = "memory" if state["OOMKilled"] else limit
+            if await asyncio.to_thread(container.disk_bytes) > self._limits.disk_mb << 20:
+                limit = "disk"
+            if not limit and not state["Running"]:
+                # Its first process is root's, so no job can have ended it.
+                raise SandboxError("the container was stopped from outside")
+            found = await asyncio.to_thread(_fetch, container, job)
+            return Outcome(None if limit else exit_code, limit, output.text(), seconds, found)
+
+    def _start(self, container: Container, job: Job) -> str:
+        if self._building:
+            user, script, env = "0:0", job.script, {**online.variables(), **job.env}
+            argv = ["/bin/bash", _SCRIPT]
+        else:
+            user, env = f"{UID}:{TRUSTED_GID if job.trusted else UID}", {}
+            exports = shlex.join(f"{name}={value}" for name, value in env_of(job, self._image).items())
+            script = f"export {exports}; {script_of(job)}"
+            argv = ["/usr/bin/env", "-i", "/bin/bash", _SCRIPT]
+        seconds = str(math.ceil(job.seconds) + GRACE_SECONDS).encode()
+        own = {_SCRIPT: script.encode(errors="surrogateescape"), DEADLINE_FILE: seconds}
+        # A file that takes a folder's place removes all that the folder held.
+        container.put("/", archive({**own, EXCHANGE: b""}, owner=0))
+        given = {f"{EXCHANGE}/{name}": data for name, data in job.files.items()}
+        container.put("/", archive({EXCHANGE: None, **given}, owner=UID))
+        return container.start(argv, user, env)
+
+    def _read(self, container: Container, command: str, output: Output) -> str:
+        for piece in container.output(command):
+            output.add(piece)
+            if output.size > self._limits.output_mb << 20:
+                return "output"
+        return ""
+
+    async def _watch(
+        self, container: Container, command: str, reading: asyncio.Future[str], deadline: float
+    ) -> tuple[str, int | None]:
+        """The limit that was met, or else the exit code. A job may close its output and run on."""
+        measure_at = 0.0
+        while (left := deadline - time.monotonic()) > 0:
+            if reading.done():
+                await asyncio.sleep(min(left, WATCH_SECONDS))
+            else:
+                await asyncio.wait([reading], timeout=min(left, WATCH_SECONDS))
+            if reading.done():
+                if limit := reading.result():
+                    return limit, None
+                if (exit_code := await asyncio.to_thread(container.exit_code, command)) is not None:
+                    return "", exit_code
+            if await asyncio.to_thread(container.processes) > self._limits.processes:
+                return "processes", None
+            if (began := time.monotonic()) > measure_at:
+                if await asyncio.to_thread(container.disk_bytes) > self._limits.disk_mb << 20:
+                    return "disk", None
+                measure_at = began + 5 * (time.monotonic() - began)
+        return "time", None
+
+
+def _fetch(container: Container, job: Job) -> dict[str, bytes]:
+    found = {name: container.read_plain(f"{EXCHANGE}/{name}", MAX_FETCH_BYTES) for name in job.fetch}
+    return {name: data for name, data in found.items() if data is not None}
+
+
+def archive(entries: Mapping[str, bytes | None], owner: int) -> bytes:
+    """A tar to unpack at the root. None makes a folder."""
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
+        for path, data in entries.items():
+            member = tarfile.TarInfo(path.lstrip("/"))
+            member.uid, member.gid, member.mode, member.mtime = owner, owner, 0o755, int(time.time())
+            member.type, member.size = (tarfile.DIRTYPE, 0) if data is None else (tarfile.REGTYPE, len(data))
+            tar.addfile(member, io.BytesIO(data or b""))
+    return buffer.getvalue()

@@ -1,0 +1,68 @@
+import asyncio
+import contextlib
+import json
+
+from execcritic.protocol.rules import Rules
+from execcritic.settings import load_settings
+from execcritic.v1.tasks_pb2 import Recipe
+from execcritic.v1.turns_pb2 import SubmitTest
+from execcritic_cli.snapshots import snapshot
+from execcritic_harness import classifier, store
+from execcritic_harness.executor import Executor
+from execcritic_harness.protection import Protection
+from execcritic_harness.referee.feedback import feedback
+from execcritic_harness.referee.gate import Gate
+from execcritic_harness.sandbox.interface import Job
+from execcritic_harness.sandbox.locate import open_sandbox
+from support import contract, diff
+
+
+class Bench:
+    """The harness's parts on a real sandbox, without Kafka, for tests that are not async."""
+
+    def __init__(self, wait, sandbox, settings):
+        self.wait = wait
+        self.settings = settings
+        self.executor = Executor(sandbox, settings)
+
+    def build(self, folder=None, **fields):
+        if folder:
+            fields["snapshot_sha256"] = sha256 = snapshot(folder, self.settings.home)
+            store.put_base(self.settings, sha256, self.settings.home / "bases" / f"{sha256}.tar.gz")
+        return self.wait(self.executor.environments.get(Recipe(**fields)))
+
+    def run(self, checkout, script, seconds=60):
+        return self.wait(checkout.workspace.run(Job(script, seconds)))
+
+    def patch(self, environment, text):
+        return self.wait(self.executor.normalise(environment, text.encode())).patch
+
+    def gate(self, environment, files, command, *nodes, **rules):
+        """`files` are new files by path, or a patch."""
+        text = files if isinstance(files, str) else "".join(diff(path, text) for path, text in files.items())
+        patch = self.patch(environment, text)
+        submission = SubmitTest(command=command, contract=json.dumps(contract(*nodes)))
+        return self.wait(
+            Gate(self.executor, environment, Rules(**rules).message()).submitted(patch, submission)
+        )
+
+    def check(self, environment, frozen, patch):
+        """Whether a frozen bundle passes on a supplied patch, and the feedback."""
+        source, _ = self.wait(self.executor.source_of(environment, patch.encode(errors="surrogateescape")))
+        bundle = frozen.bundle
+        run = self.wait(self.executor.execute(environment, source.patch, bundle.patch, bundle.command, 120))
+        told = feedback(run, frozen, Protection(environment).is_test, 6000)
+        return classifier.passes(run, bundle.test_nodes, frozen.guarded), told
+
+
+@contextlib.contextmanager
+def open_bench(home, **flags):
+    settings = load_settings(flags={"home": home, **flags})
+    with asyncio.Runner() as runner:
+        resources = contextlib.AsyncExitStack()
+        try:
+            yield Bench(
+                runner.run, runner.run(resources.enter_async_context(open_sandbox(settings))), settings
+            )
+        finally:
+            runner.run(resources.aclose())

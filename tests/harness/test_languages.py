@@ -1,0 +1,118 @@
+"""The rules of the gate and the rounds, under the runners of the other languages."""
+
+import pytest
+
+from benches import open_bench
+from execcritic.protocol.names import refusal_name
+from execcritic_harness import patches
+from execcritic_harness.languages import rust
+from projects import JAVA, POM, PROJECTS, RUST, RUST_SOURCE
+from support import diff, write_tree
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    with open_bench(tmp_path_factory.mktemp("languages")) as bench:
+        yield bench
+
+
+@pytest.fixture
+def build(bench, tmp_path):
+    return lambda project: bench.build(write_tree(tmp_path, project.files), **project.environment)
+
+
+def gate(bench, environment, project, body, node=None):
+    command = f"{environment.recipe.test_command} {project.selection}"
+    return bench.gate(environment, project.test_patch(project.test(body)), command, node or project.node)
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_the_gate(bench, build, project):
+    environment = build(project)
+    assert environment.recipe.runner == project.runner
+    for refusal, body in project.bodies.items():
+        gated = gate(bench, environment, project, body)
+        assert refusal_name(gated.refusal) == refusal, gated.reason + gated.output
+    assert (
+        refusal_name(gate(bench, environment, project, project.check, project.node + "2").refusal)
+        == "not_run"
+    )
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_verdicts_and_feedback(bench, build, project):
+    environment = build(project)
+    frozen = gate(bench, environment, project, project.check)
+    assert frozen.bundle_sha256, frozen.reason + frozen.output
+    assert frozen.guarded == (project.runner != "junit")
+    for expected, source in {project.compared: project.fixed.replace("+", "*"), **project.cheats}.items():
+        passed, told = bench.check(environment, frozen, project.source_patch(source))
+        assert not passed
+        assert expected in told
+        assert "PLANTED" not in told
+
+
+def test_each_role_keeps_to_its_own_items_of_a_rust_file(bench, build):
+    environment, tests = build(RUST), RUST.test("assert_eq!(add(2, 3), 5);")
+    command = f"{environment.recipe.test_command} adds"
+    both = RUST.source_patch(RUST_SOURCE.replace("a - b", "a * b") + tests)
+    assert refusal_name(bench.gate(environment, both, command, RUST.node).refusal) == "not_only_tests"
+    source, dropped = bench.wait(bench.executor.source_of(environment, both.encode()))
+    assert (dropped, b"a * b" in source.patch, b"adds" in source.patch) == (["src/lib.rs"], True, False)
+
+
+def test_a_rust_integration_test(bench, build):
+    text = "#[test]\nfn adds() {\n    assert_eq!(calc::add(2, 3), 5);\n}\n"
+    environment = build(RUST)
+    frozen = bench.gate(environment, {"tests/add.rs": text}, "cargo test --test add", "adds")
+    assert frozen.guarded
+    assert bench.check(environment, frozen, RUST.source_patch(RUST.fixed))[0]
+
+
+BASE = b"""use a;
+
+impl T {
+    fn one() {}
+}
+
+#[cfg(test)]
+mod tests {
+    fn old() { let _ = "}"; }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"fn old()", b"#[test] fn new() {}\n    fn old()"),
+        (b"use a;", b"#[cfg(test)]\n#[macro_use]\nextern crate b;\nuse a;"),
+        (b"fn one() {}", b"fn one() {}\n    /// Helps.\n    #[cfg(all(unix, test))]\n    fn helper() {}"),
+        (b"impl T", b"#[tokio::test(flavor = 1)]\nasync fn t() {}\nimpl T"),
+    ],
+)
+def test_joining_rust_keeps_one_versions_source_and_the_others_tests(old, new):
+    tests = BASE.replace(old, new)
+    source = BASE.replace(b"one() {}", b"one() { 1 }\n    fn two() {}") + b"fn last() {}\n"
+    joined = rust.join(source, tests)
+    assert rust.source_of(tests) == rust.source_of(BASE)
+    assert rust.tests_of(source) == rust.tests_of(BASE) != rust.tests_of(tests)
+    assert (rust.source_of(joined), rust.tests_of(joined)) == (rust.source_of(source), rust.tests_of(tests))
+
+
+@pytest.mark.parametrize("attribute", [b"cfg(not(test))", b"cfg(any(test, unix))", b'cfg(feature = "test")'])
+def test_a_rust_item_that_can_be_compiled_outside_tests_is_source(attribute):
+    assert rust.tests_of(b"#[%s]\nfn f() {}\n" % attribute) == []
+
+
+def test_what_steers_maven_is_protected(bench, build):
+    skipping = POM.replace("<properties>", "<properties><skipTests>true</skipTests>")
+    shadow = "src/main/java/org/junit/jupiter/api/Assertions.java"
+    environment = build(JAVA)
+    for patch, kept in (
+        (diff("pom.xml", skipping, POM) + diff(shadow, "class A {}\n"), []),
+        (diff("pom.xml", POM.replace("<version>1<", "<version>2<"), POM), ["pom.xml"]),
+    ):
+        assert (
+            patches.paths(bench.wait(bench.executor.source_of(environment, patch.encode()))[0].patch) == kept
+        )

@@ -1,0 +1,67 @@
+"""A whole episode in each language, with the judge's word and the oracle."""
+
+import pytest
+
+from execcritic_cli.demo.server import call
+from execcritic_harness.runners.commands import RUNNERS
+from projects import PROJECTS, RUST
+from support import SUBMIT, Script, bash, contract, read_rows, task_row, write, write_rows, write_tree
+
+
+def task_of(project, folder):
+    return task_row(
+        folder,
+        patch=project.source_patch(project.fixed),
+        test_patch=project.test_patch(project.test(project.check)),
+        FAIL_TO_PASS=[project.listed],
+        PASS_TO_PASS=[],
+        environment={"path": str(write_tree(folder, project.files)), **project.environment},
+    )
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_an_episode(cli, models, tmp_path, project):
+    own = project.environment.get("test_command") or RUNNERS[project.runner].default_command
+    command = f"{own} {project.selection}"
+    text = project.files.get(project.path, "") + project.test(project.check)
+    # The agent's own run leaves build products about, and they are no part of its patch.
+    test = [write(project.path, text), bash(f"{command}; rm -f results.xml")]
+    test.append(call("submit_test", command=command, contract=contract(project.node)))
+    repair = [
+        write(project.source, project.fixed.replace("+", "*")),
+        SUBMIT,
+        write(project.source, project.fixed),
+    ]
+    tasks = write_rows(tmp_path / "tasks.jsonl", task_of(project, tmp_path / "repo"))
+    cli("run", tasks, "--out", tmp_path / "log", *models.flags(Script(test, [*repair, SUBMIT])))
+    (row,) = read_rows(tmp_path / "log/results.jsonl")
+    assert (row["runner"], row["refusals"], row["verdicts"]) == (project.runner, [], ["FAIL", "PASS"])
+    assert (row["round0_resolved"], row["resolved"], row["passes_on_gold"]) == (False, True, True)
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_the_oracle_and_a_bare_test_patch(cli, tmp_path, project):
+    task = task_of(project, tmp_path / "repo")
+    tasks = write_rows(tmp_path / "tasks.jsonl", task)
+    (tmp_path / "fix.patch").write_text(task["patch"])
+    (tmp_path / "test.patch").write_text(task["test_patch"])
+    for name, tests in (("oracle", "oracle"), ("bare", tmp_path / "test.patch")):
+        flags = ["--tests", tests, "--patches", tmp_path / "fix.patch", "--max-revisions", 0]
+        cli("run", tasks, *flags, "--out", tmp_path / name)
+        assert read_rows(tmp_path / name / "results.jsonl")[0]["verdicts"] == ["PASS"]
+    assert len(read_rows(tmp_path / "bare/tests.jsonl")[0]["test_nodes"]) == 1
+
+
+@pytest.mark.parametrize("project", [param for param in PROJECTS if param.values == (RUST,)])
+def test_rusts_unit_tests_in_gold_are_hidden_tests(cli, tmp_path, project):
+    gold = project.source_patch(project.fixed + project.test(project.check))
+    tasks = write_rows(
+        tmp_path / "t.jsonl", task_of(project, tmp_path / "repo") | {"patch": gold, "test_patch": ""}
+    )
+    own_test = project.fixed.replace("+", "*") + project.test("")
+    rows = [
+        {"instance_id": "calc-1", "model_patch": project.source_patch(text)}
+        for text in (project.fixed, own_test)
+    ]
+    cli("grade", tasks, "--patches", write_rows(tmp_path / "p.jsonl", *rows), "--out", tmp_path / "log")
+    assert [row["resolved"] for row in read_rows(tmp_path / "log/results.jsonl")] == [True, False]
