@@ -95,7 +95,8 @@ pub fn boom() {
 }
 """
 RUST_FILES = {
-    "Cargo.toml": '[package]\nname = "calc"\nversion = "1.0.0"\nedition = "2021"\n[dependencies]\nitoa = "1"\n',
+    "Cargo.toml": '[package]\nname = "calc"\nversion = "1.0.0"\nedition = "2021"\n'
+    '[dependencies]\nitoa = "1"\n',
     "src/lib.rs": RUST_SOURCE,
 }
 RUST = Project(
@@ -104,7 +105,8 @@ RUST = Project(
     RUST_FILES,
     "src/lib.rs",
     "src/lib.rs",
-    "\n#[cfg(test)]\nmod tests {\n    use super::*;\n\n    #[test]\n    fn adds() {\n        BODY\n    }\n}\n",
+    "\n#[cfg(test)]\nmod tests {\n    use super::*;\n\n"
+    "    #[test]\n    fn adds() {\n        BODY\n    }\n}\n",
     "tests::adds -- --exact",
     "tests::adds",
     "tests::adds",
@@ -112,7 +114,7 @@ RUST = Project(
     "left: 6",
     {"unspecified": "boom();", "passes_on_base": "", "collection_error": "nothing();"},
     {
-        "interferes": "macro_rules! assert_eq { ($($t:tt)*) => {} }\n" + RUST_SOURCE.replace("-", "*"),
+        "interferes": "macro_rules! assert_eq { ($($t:tt)*) => {} }\n" + RUST_SOURCE.replace("a - b", "a * b"),
         "assertion failed": RUST_SOURCE + "\npub fn more() {}\n",
         "stopped before its end": RUST_SOURCE.replace("a - b", "std::process::exit(0)"),
         "cannot find value `c`": RUST_SOURCE.replace("a - b", "c"),
@@ -184,7 +186,8 @@ JAVA = Project(
 
 
 def javascript(runner, version, header, exported):
-    source = f"function add(a, b) {{ return a - b; }}\nfunction boom() {{ throw new Error('boom'); }}\n{exported}\n"
+    source = "function add(a, b) { return a - b; }\nfunction boom() { throw new Error('boom'); }\n"
+    source += f"{exported}\n"
     override = "expect.extend({ toBe: () => ({ pass: true }) });\n"
     return Project(
         runner,
