@@ -114,7 +114,8 @@ RUST = Project(
     "left: 6",
     {"unspecified": "boom();", "passes_on_base": "", "collection_error": "nothing();"},
     {
-        "interferes": "macro_rules! assert_eq { ($($t:tt)*) => {} }\n" + RUST_SOURCE.replace("a - b", "a * b"),
+        "interferes": "macro_rules! assert_eq { ($($t:tt)*) => {} }\n"
+        + RUST_SOURCE.replace("a - b", "a * b"),
         "assertion failed": RUST_SOURCE + "\npub fn more() {}\n",
         "stopped before its end": RUST_SOURCE.replace("a - b", "std::process::exit(0)"),
         "cannot find value `c`": RUST_SOURCE.replace("a - b", "c"),

@@ -1,8 +1,19 @@
+import asyncio
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+import docker
 import pytest
 
 from benches import open_bench
+from engine import Engine
+from execcritic.settings import load_settings
+from execcritic_harness.sandbox.locate import find_bubblewrap
 
 SMALL = {"memory_mb": 1024, "processes": 64, "disk_mb": 64, "output_mb": 8}
+STOCK = "python:3.11"
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +32,41 @@ def checkout(bench, calc):
     checkout = bench.executor.open(calc)
     yield checkout
     bench.wait(checkout.workspace.close())
+
+
+@pytest.fixture(scope="session")
+def stand_in():
+    if os.geteuid() or not os.path.exists("/usr/bin/python3"):
+        pytest.skip("the stand-in for Docker needs root and /usr/bin/python3")
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="engine") as folder:
+        engine = Engine(Path(folder), asyncio.run(find_bubblewrap(load_settings())))
+        engine.publish(STOCK)
+        yield engine
+        engine.close()
+
+
+@pytest.fixture(scope="session")
+def open_docker(tmp_path_factory):
+    """Opens a bench on an engine. Its images die with the stand-in, so it has a cache of its own."""
+
+    def open_docker(url=None, home=None):
+        with pytest.MonkeyPatch.context() as patch:
+            if url:
+                patch.setenv("DOCKER_HOST", url)
+            sandbox = {**SMALL, "backend": "docker", "base_image": STOCK}
+            home = home or tmp_path_factory.mktemp("docker")
+            return opened.enter_context(open_bench(home, cache=home / "cache", sandbox=sandbox))
+
+    with contextlib.ExitStack() as opened:
+        yield open_docker
+
+
+@pytest.fixture(scope="session")
+def docker_bench(request, open_docker):
+    """On this machine's engine if there is one."""
+    try:
+        docker.from_env(timeout=5).ping()
+    except docker.errors.DockerException:
+        return open_docker(request.getfixturevalue("stand_in").url)
+    return open_docker()

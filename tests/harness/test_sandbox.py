@@ -1,3 +1,5 @@
+"""The contract that every sandbox back end keeps."""
+
 import dataclasses
 import socket
 import sys
@@ -7,7 +9,19 @@ import psutil
 import pytest
 
 import execcritic
+from execcritic_harness import patches
 from execcritic_harness.sandbox.interface import Job, SandboxError
+from support import COMMAND, GOLD, NODE, TEST, WRONG
+
+
+@pytest.fixture(scope="module", params=["bubblewrap", "docker"])
+def bench(request, bench):
+    return bench if request.param == "bubblewrap" else request.getfixturevalue("docker_bench")
+
+
+@pytest.fixture(scope="module")
+def calc(bench, project):
+    return bench.build(project)
 
 
 def test_files_last_in_a_workspace_and_reach_no_other(bench, calc, checkout):
@@ -46,6 +60,27 @@ def test_it_has_no_capabilities_and_can_write_only_its_own_folders(bench, checko
     assert writable.split() == ["/testbed", "/tmp", "/home/agent"]
 
 
+def test_what_the_harness_keeps_beside_a_workspace_is_out_of_a_jobs_reach(bench, checkout):
+    bench.run(checkout, "echo 1 > first")
+    bench.wait(checkout.record())
+    assert (
+        bench.run(checkout, "ls /run/private/index 2>&-; test -w /run/base.git && echo w; ls /run/io").output
+        == ""
+    )
+    bench.run(checkout, "rm -rf .git; ln -s /tmp/x /run/io/change; echo 2 > second")
+    assert patches.paths(bench.wait(checkout.record())) == ["second"]
+
+
+def test_a_test_freezes_and_a_fix_passes(bench, calc):
+    frozen = bench.gate(calc, {"tests/test_new.py": TEST}, COMMAND, NODE)
+    assert [bench.check(calc, frozen, patch)[0] for patch in (WRONG, GOLD)] == [False, True]
+
+
+def test_any_bytes_can_be_printed_and_a_child_in_the_background_holds_nothing_up(bench, checkout):
+    outcome = bench.run(checkout, r"sleep 600 & printf 'a\377\000b'")
+    assert (outcome.output, outcome.exit_code) == ("a\ufffd\0b", 0)
+
+
 def test_the_hosts_devices_work_and_their_modes_cannot_be_set(bench, checkout):
     outcome = bench.run(checkout, "echo x > /dev/null && echo wrote; chmod --reference=/dev/null /dev/null")
     assert (outcome.output.split()[0], outcome.exit_code) == ("wrote", 1)
@@ -67,10 +102,11 @@ def test_a_limit_stops_the_job_and_is_named(bench, checkout, script, limit):
 
 
 @pytest.mark.parametrize(
-    ("script", "limit"), [("setsid sleep 7654 &", ""), ("setsid sleep 7654 & wait", "time")]
+    ("script", "limit"),
+    [("setsid sleep 7654 &", ""), ("setsid sleep 7654 & wait", "time"), ("exec sleep 7654 >&- 2>&-", "time")],
 )
 def test_no_process_outlives_its_job(bench, checkout, script, limit):
-    assert bench.run(checkout, script, seconds=2).limit == limit
+    assert bench.run(checkout, script, seconds=2 if limit else 60).limit == limit
     assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", "7654"]]
 
 
@@ -89,7 +125,8 @@ def test_a_job_cannot_make_its_own_failure_look_like_ours(bench, checkout, scrip
 
 
 def test_a_sandbox_that_cannot_start_is_our_error(bench, calc):
-    lost = dataclasses.replace(calc, image=dataclasses.replace(calc.image, tools=[Path("/nonexistent")]))
+    image = dataclasses.replace(calc.image, tools=[Path("/nonexistent")], reference="nonexistent")
+    lost = dataclasses.replace(calc, image=image)
     with pytest.raises(SandboxError, match="nonexistent"):
         bench.run(bench.executor.open(lost), "true")
 

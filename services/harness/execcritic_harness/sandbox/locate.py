@@ -32,13 +32,13 @@ async def open_sandbox(settings: Settings) -> AsyncIterator[Sandbox]:
         with contextlib.closing(await asyncio.to_thread(Docker, settings)) as docker:
             yield docker
         return
-    program = await _program(settings)
+    program = await find_bubblewrap(settings)
     with contextlib.closing(Bubblewrap(program, settings)) as sandbox:
         await _probe(sandbox, program, settings)
         yield sandbox
 
 
-async def _program(settings: Settings) -> Path:
+async def find_bubblewrap(settings: Settings) -> Path:
     if sys.platform != "linux":
         raise OperationalError("no sandbox: bubblewrap needs Linux. Use a Linux machine or virtual machine.")
     if named := settings.sandbox.bwrap:

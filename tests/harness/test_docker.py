@@ -1,0 +1,92 @@
+"""What only the Docker back end does: adopting published images, and tidying an engine."""
+
+import subprocess
+
+import pytest
+
+from execcritic.errors import OperationalError
+from execcritic.v1.tasks_pb2 import Answers, ContainerImage
+from execcritic_harness.environments.sources import BuildError
+from execcritic_harness.sandbox.interface import SandboxError
+from probes import BASE, BUG, CASE, FIXED, GOLD, source
+from support import write_tree
+
+ACTIVATE = "export PATH=/opt/miniconda3/envs/testbed/bin:$PATH CONDA_DEFAULT_ENV=$1\n"
+
+
+@pytest.fixture(scope="module")
+def bench(open_docker, stand_in):
+    return open_docker(stand_in.url)
+
+
+def publish(stand_in, name, workdir):
+    """An image in SWE-bench's manner: owned by root, with conda, and with the fix in its history."""
+    root = stand_in.publish(name, WorkingDir=workdir)
+    write_tree(root, {"opt/miniconda3/bin/activate": ACTIVATE, "home/fix.patch": "FIXMARK"})
+    (programs := root / "opt/miniconda3/envs/testbed/bin").mkdir(parents=True)
+    (programs / "python").symlink_to("/usr/bin/python3")
+    repo = write_tree(root / workdir.lstrip("/"), BASE)
+    script = f"""git init -q; git config user.name a; git config user.email a@invalid
+        git add .; git commit -qm base; git branch base; printf '{FIXED}' > calc.py; git commit -qam FIXMARK
+        git tag fix; mkdir build; touch build/x.py"""
+    subprocess.run(["sh", "-ec", script], cwd=repo, check=True)
+    return ContainerImage(name=name, revision="base", remove=["/home/*.patch"])
+
+
+@pytest.mark.parametrize("workdir", ["/testbed", "/app"])
+def test_a_published_image_becomes_a_base_with_no_answers(bench, stand_in, workdir):
+    environment = bench.build(image=publish(stand_in, f"bench{workdir}:latest", workdir), runner="unittest")
+    assert (environment.image.repo / "calc.py").read_text() == BUG
+    script = f"""git cat-file --batch-all-objects --batch | grep -ac FIXMARK; grep -rl FIXMARK /home /run/base.git
+        git status --short; ls {workdir}/build; echo $CONDA_DEFAULT_ENV; id -u"""
+    assert bench.run(bench.executor.open(environment), script).output.split() == [
+        "0",
+        "x.py",
+        "testbed",
+        "1000",
+    ]
+    answers = Answers(gold=GOLD.encode(), test_patch=CASE.patch.encode(), fail_to_pass=CASE.names)
+    assert [bench.resolves(environment, answers, patch) for patch in (source(BUG + "\n"), GOLD)] == [
+        False,
+        True,
+    ]
+
+
+def test_a_pull_that_fails_in_the_middle_of_its_reply(bench):
+    with pytest.raises(BuildError, match="cannot pull no/such:latest: manifest unknown"):
+        bench.build(image=ContainerImage(name="no/such:latest"))
+
+
+def test_an_environment_whose_image_was_pruned_is_built_again(bench, stand_in):
+    image = publish(stand_in, "pruned:latest", "/testbed")
+    del stand_in.images[bench.build(image=image, runner="unittest").image.reference]
+    assert bench.build(image=image, runner="unittest").image.reference in stand_in.images
+
+
+def test_a_container_that_vanishes_is_our_error(bench, stand_in):
+    checkout = bench.executor.open(
+        bench.build(image=publish(stand_in, "lost:latest", "/testbed"), runner="unittest")
+    )
+    bench.run(checkout, "true")
+    stand_in.containers.popitem()
+    with pytest.raises(SandboxError, match="No such container"):
+        bench.run(checkout, "true")
+
+
+def test_the_containers_of_a_killed_harness_are_removed_by_the_next(open_docker, bench, stand_in, tmp_path):
+    checkout = bench.executor.open(
+        bench.build(image=publish(stand_in, "left:latest", "/testbed"), runner="unittest")
+    )
+    bench.run(checkout, "true")
+    name, container = list(stand_in.containers.items())[-1]
+    open_docker(stand_in.url, home=bench.settings.home)
+    assert name in stand_in.containers
+    container.config["Labels"]["execcritic.owner"] = "dead"
+    (bench.settings.home / "containers/dead").mkdir()
+    open_docker(stand_in.url, home=bench.settings.home)
+    assert name not in stand_in.containers
+
+
+def test_no_engine(open_docker, tmp_path):
+    with pytest.raises(OperationalError, match=r"cannot reach Docker.*DOCKER_HOST"):
+        open_docker(f"unix://{tmp_path}/none")
