@@ -106,7 +106,9 @@ def hub():
             name = self.path.partition("/resolve/")[2].partition("/")[2]
             listing = [{"type": "file", "path": path, "size": 1, "oid": "0"} for path in (*held, "README.md")]
             body = (held[name] if name else json.dumps(listing)).encode()
-            self.send_response(200 if "/org/set/" in self.path else 404)
+            known = "/org/set/" in self.path
+            body = body if known else b'{"error": "Repository not found"}'
+            self.send_response(200 if known else 404)
             self.send_header("X-Error-Code", "RepoNotFound")
             self.send_header("X-Repo-Commit", "a" * 40)
             self.send_header("ETag", hashlib.sha1(body).hexdigest())
