@@ -39,7 +39,7 @@ def test_a_published_image_becomes_a_base_with_no_answers(bench, stand_in, workd
     assert (environment.image.repo / "calc.py").read_text() == BUG
     script = f"""git cat-file --batch-all-objects --batch | grep -ac FIXMARK
         grep -rl FIXMARK /home /run/base.git
-        git status --short; ls {workdir}/build; echo $CONDA_DEFAULT_ENV; id -u"""
+        git status --short; cd {workdir}/build; ls *.py; echo $CONDA_DEFAULT_ENV; id -u"""
     assert bench.run(bench.executor.open(environment), script).output.split() == [
         "0",
         "x.py",

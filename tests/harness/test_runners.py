@@ -47,14 +47,18 @@ def kind(request, bench, calc, tmp_path_factory):
         return Kind(bench, calc, path, path, f"{path}::test_it", function, skip, "fix.py")
     skip = "import unittest; raise unittest.SkipTest()"
     if request.param == "sympy":
-        environment = bench.build(sdist=Sdist(requirement="sympy==1.11.1"), python="3.11")
+        environment = bench.build(
+            sdist=Sdist(requirement="sympy==1.11.1"), python="3.11", packages=["pytest"]
+        )
         path, skip = "sympy/core/tests/test_new.py", "from sympy.testing.pytest import skip; skip('no')"
         return Kind(bench, environment, path, path, f"{path}::test_it", function, skip, "fix.py")
     files = {"calc.py": CALC, "tests/__init__.py": ""}
     if request.param == "django":
         files |= {"manage.py": MANAGE, "requirements.txt": "django==5.2\n"}
     folder = write_tree(tmp_path_factory.mktemp(request.param), files)
-    environment = bench.build(folder, runner="" if request.param == "django" else "unittest")
+    environment = bench.build(
+        folder, runner="" if request.param == "django" else "unittest", packages=["pytest"]
+    )
     assert environment.recipe.runner == request.param
     module = "django.test" if request.param == "django" else "unittest"
     method = (
@@ -94,6 +98,10 @@ def test_the_gate(kind, body, header, refusal):
     assert len(gated.output) <= 1500
 
 
+def test_a_failure_raised_by_pytests_helpers_is_clean(kind):
+    assert kind.gate("with pytest.raises(KeyError):\n    pass", "import pytest").bundle_sha256
+
+
 def test_a_declared_test_that_does_not_exist_is_refused_with_those_that_do(kind):
     gated = kind.gate("assert 1 == 2", node=kind.node + "_too")
     assert refusal_name(gated.refusal) == "not_run"
@@ -120,6 +128,7 @@ def test_verdicts_and_feedback(kind):
     assert check("return 42")[0]
     failures = {
         "return 41": "assert 41 == 42",
+        "import pytest; pytest.raises = print; return 42": "interferes",
         "return 1 / 0": "at fix.py:2 in answer\n  ZeroDivisionError",
         "return (": "SyntaxError",
         kind.skip: "SKIPPED",

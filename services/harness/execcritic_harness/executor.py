@@ -117,7 +117,8 @@ class Executor:
             report = Report()
         # A test's author would be misled by the failures of tests that are not theirs.
         shown = outcome.output if runner.quiet_canary or not report.ids else report.summary()
-        return Execution(report, outcome.limit, shown)
+        lines = (line for line in shown.splitlines(keepends=True) if canary not in line)
+        return Execution(report, outcome.limit, "".join(lines))
 
     async def _combine(self, checkout: Checkout, source: bytes, tests: bytes) -> None:
         """Where both patches change a file, the tests win, except for the source in a mixed file."""

@@ -141,7 +141,7 @@ def _read(files: dict[str, str]) -> dict[str, bytes]:
 
 def _upload(container: Container, repo: Path) -> None:
     def as_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="", gname="")
+        return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
     with tempfile.TemporaryFile(dir=repo.parent) as file:
         with tarfile.open(fileobj=file, mode="w") as tar:

@@ -5,6 +5,7 @@ neither git nor BASE_GIT. A trusted job is that user with another group, which a
 """
 
 import asyncio
+import contextlib
 import io
 import math
 import shlex
@@ -44,7 +45,9 @@ class Docker:
         self._tenancy = Tenancy(settings.home / "containers", self.engine.evict)
 
     def close(self) -> None:
-        self._tenancy.close()
+        # What an engine that is gone still holds is removed at the next start.
+        with contextlib.suppress(SandboxError):
+            self._tenancy.close()
         self.engine.api.close()
 
     def workspace(self, image: Image) -> "Cell":

@@ -67,6 +67,8 @@ def broken(name: str, error: BaseException, kind: str = "collection") -> None:
 
 def body_status(error: BaseException, function: str) -> str:
     """unittest reports a failure of set-up like one of the test. The frames tell them apart."""
+    if type(error).__name__ in ("Skipped", "XFailed"):
+        return "skipped"  # pytest's, under another runner.
     for _, _, name in _frames(error):
         if name == function:
             break

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import sys
 
 import execcritic_asserts
 import execcritic_canary as canary
@@ -36,9 +37,13 @@ def install(module: "Any") -> None:
             report.broken(now["file"], error)
         now["test"] = ""
 
+    def enter(function: "Any") -> None:
+        now["test"] = function.__name__
+        _catch_pytests_failures()
+
     before("start", lambda *_: report.claim())
     before("entering_filename", lambda name, count: now.update(file=os.path.relpath(name, root), test=""))
-    before("entering_test", lambda function: now.update(test=function.__name__))
+    before("entering_test", enter)
     before("test_pass", lambda *_: outcome("passed"))
     before("test_skip", lambda *_: outcome("skipped"))
     before("test_xfail", lambda: outcome("xfailed"))
@@ -47,6 +52,13 @@ def install(module: "Any") -> None:
     before("test_exception", lambda info: outcome("failed", info[1]))
     before("import_error", lambda name, info: report.broken(os.path.relpath(name, root), info[1]))
     before("finish", report.seal)
+
+
+def _catch_pytests_failures() -> None:
+    """What `pytest.raises` and `pytest.fail` raise is no Exception, and would end sympy's whole run."""
+    failed = getattr(sys.modules.get("_pytest.outcomes"), "Failed", Exception)
+    if not issubclass(failed, Exception):
+        failed.__bases__ += (Exception,)
 
 
 def _compile(source: "Any", path: str, *rest: "Any", **options: "Any") -> "Any":
