@@ -54,7 +54,7 @@ class _JavaScript(Runner):
         words = widen(run.words, self.valued, f"|{run.canary}")
         words += ["--"] if words[0] == "npm" and "--" not in words else []
         command = command_line([*words, *self.options, f"--outputFile={REPORT}"])
-        return Launch(f"{plant}exec {command}", {"CI": "true", "NO_COLOR": "1"}, {"canary": canary.encode()})
+        return Launch(f"{plant}exec {command}", {"NO_COLOR": "1"}, {"canary": canary.encode()})
 
     def read(self, data: bytes, outcome: Outcome, run: Run) -> Report:
         records = []
@@ -92,7 +92,7 @@ class Vitest(_JavaScript):
     default_command = "npx vitest run"
     programs = ("npx vitest run", "vitest run")
     flags = r"--(run|silent|no-color|reporter=verbose)"
-    options = ("--reporter=json", "--bail=0", "--retry=0", "--coverage.enabled=false")
+    options = ("--watch=false", "--reporter=json", "--bail=0", "--retry=0", "--coverage.enabled=false")
     imports = "import { test as $test, expect as $expect } from 'vitest';"
 
 

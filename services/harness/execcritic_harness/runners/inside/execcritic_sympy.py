@@ -62,8 +62,9 @@ def _catch_pytests_failures() -> None:
 
 
 def _compile(source: "Any", path: str, *rest: "Any", **options: "Any") -> "Any":
-    """Adds the canary to a test file, as if it stood on the first line."""
+    """Adds the canary to a test file, on the last statement's line, so that it runs last."""
     tree = ast.parse(source, path)
-    if os.path.basename(path).startswith("test_"):
-        tree.body += ast.parse(f"def {canary.NAME}(): __import__('execcritic_canary').fail()").body
+    if tree.body and os.path.basename(path).startswith("test_"):
+        added = ast.parse(f"def {canary.NAME}(): __import__('execcritic_canary').fail()")
+        tree.body += ast.increment_lineno(added, tree.body[-1].lineno - 1).body
     return execcritic_asserts.compile_test(tree, path, *rest, **options)
