@@ -1,8 +1,10 @@
 """The `execcritic` command."""
 
+import io
 import logging
 import os
 import sys
+from typing import cast
 
 import typer
 
@@ -29,6 +31,7 @@ for operation in (operations.up, operations.down, operations.serve, operations.d
 def main() -> None:
     # gRPC otherwise reports on the terminal each connection that a stopping service closes.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app(prog_name="execcritic")
     except Exception as error:
