@@ -38,7 +38,7 @@ class Host:
 class Service:
     api: str
     """The full name of its gRPC service."""
-    dispatcher: Dispatcher
+    dispatcher: Dispatcher | None
     background: Sequence[Callable[[], Coroutine[None, None, None]]] = ()
 
 
@@ -51,7 +51,7 @@ def serve(user: str, settings: Settings, build: Build) -> None:
             "a service needs a broker: set EXECCRITIC_KAFKA__BOOTSTRAP and EXECCRITIC_KAFKA__PASSWORD. "
             "`execcritic up` starts a broker and all the services."
         )
-    _require_loopback(settings.listen)
+    require_loopback(settings.listen)
     kafka = settings.kafka.model_copy(update={"user": settings.kafka.user or user})
     settings = settings.model_copy(update={"kafka": kafka})
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {user} %(levelname)s %(message)s")
@@ -89,18 +89,21 @@ async def _host(settings: Settings, server: grpc.aio.Server, service: Service) -
     await server.start()
     try:
         async with asyncio.TaskGroup() as tasks:
-            for job in (service.dispatcher.run, *service.background):
+            for job in service.background:
                 tasks.create_task(job())
-            await service.dispatcher.ready.wait()
+            if service.dispatcher:
+                tasks.create_task(service.dispatcher.run())
+                await service.dispatcher.ready.wait()
             await report(health_pb2.HealthCheckResponse.SERVING)
             log.info("serving %s on port %d", service.api, port)
+            await asyncio.Future()
     except ExceptionGroup as failures:
         raise OperationalError(f"lost Kafka: {failures.exceptions[0]!r}") from failures
     finally:
         await server.stop(grace=0)
 
 
-def _require_loopback(address: str) -> None:
+def require_loopback(address: str) -> None:
     host = address.rpartition(":")[0].strip("[]")
     with contextlib.suppress(ValueError):
         if host == "localhost" or ipaddress.ip_address(host).is_loopback:

@@ -21,6 +21,7 @@ from pydantic_settings import (
 from execcritic.errors import InputError
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.rules import Rules
+from execcritic.training import TrainSettings
 
 DEFAULT_ENDPOINT = "default"
 """The name under which an agent holds the endpoint that the model flags describe."""
@@ -107,6 +108,8 @@ class Settings(BaseSettings):
     repair_api_key: SecretStr | None = None
     test_endpoint: str = DEFAULT_ENDPOINT
     repair_endpoint: str = DEFAULT_ENDPOINT
+    test_prompt: str = ""
+    repair_prompt: str = ""
     actions: Literal["tools", "text"] = "tools"
     temperature: float | None = Field(default=None, ge=0)
     model_retries: int = Field(default=6, ge=0)
@@ -122,6 +125,7 @@ class Settings(BaseSettings):
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     rules: Rules = Rules()
     rewards: RewardSettings = RewardSettings()
+    train: TrainSettings = TrainSettings()
 
     @property
     def store_url(self) -> str:

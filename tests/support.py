@@ -59,6 +59,11 @@ def bash(command):
     return call("bash", command=command)
 
 
+def say(content, finish_reason="stop", **more):
+    message = {"role": "assistant", "content": content}
+    return {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}], **more}
+
+
 def write(path, text):
     return bash(f"mkdir -p $(dirname {path}); cat > {path} <<'END_OF_FILE'\n{text}END_OF_FILE")
 

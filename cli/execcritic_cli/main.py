@@ -9,7 +9,7 @@ from typing import cast
 import typer
 
 from execcritic.errors import InputError, OperationalError, as_operational
-from execcritic_cli import operations, tasks, work
+from execcritic_cli import operations, tasks, train, work
 from execcritic_cli.terminal import note
 
 BAD_INPUT = 2
@@ -24,6 +24,7 @@ app = typer.Typer(
 for command in (work.demo, work.fix, work.run, work.grade, operations.show):
     app.command()(command)
 app.add_typer(tasks.app, name="tasks")
+app.add_typer(train.app, name="train")
 for operation in (operations.up, operations.down, operations.serve, operations.doctor):
     app.command(rich_help_panel="Operations")(operation)
 

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import typer
 from filelock import FileLock
 
+from execcritic.errors import InputError
 from execcritic.settings import Settings
 from execcritic_cli import options as o
 from execcritic_cli.terminal import note, say
@@ -72,17 +73,29 @@ def down(
 
 def serve(
     context: typer.Context,
-    service: Annotated[Literal["harness", "judge", "test-agent", "repair-agent"], typer.Argument()],
-    listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Where its gRPC API listens.")
+    service: Annotated[
+        Literal["harness", "judge", "test-agent", "repair-agent", "learner", "model"], typer.Argument()
+    ],
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME [-- FLAGS]]", help="For `model`: which one, and more flags for vLLM."),
     ] = None,
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where its API listens.")] = None,
     workers: o.Workers = None,
     model_url: o.ModelUrl = None,
     config: o.Config = None,
 ) -> None:
-    """Run one service in the foreground, against the broker that the settings name."""
+    """Run one service in the foreground, against the broker that the settings name, or serve a model."""
     settings = o.settings_of(context)
-    if service in ("harness", "judge"):
+    if bool(arguments) != (service == "model"):
+        raise InputError("`serve model` takes a model's name, and no other service takes one.")
+    if arguments:
+        from execcritic_learner.serving import start
+
+        start.serve(arguments[0], listen or "127.0.0.1:8000", settings, arguments[1:])
+    elif service == "learner":
+        importlib.import_module("execcritic_learner.service").serve(settings)
+    elif service in ("harness", "judge"):
         package = "referee" if service == "harness" else "judge"
         importlib.import_module(f"execcritic_harness.{package}.service").serve(settings)
     else:

@@ -49,6 +49,7 @@ def settings_of(context: typer.Context) -> Settings:
     flags = {name: value for name, value in given.items() if name in Settings.model_fields}
     if "max_revisions" in given:
         flags["rules"] = {"max_revisions": given["max_revisions"]}
+    flags["train"] = {name: given[name] for name in ("steps", "learning_rate", "ranks") if name in given}
     if "sandbox" in given:
         flags["sandbox"] = {"backend": given["sandbox"]}
     return load_settings(given.get("config"), flags)

@@ -48,7 +48,7 @@ def plan_run(
     if role == "repair" and tests == "generate":
         raise InputError("--role repair runs no test agent. Give --tests oracle, none or a file.")
     if tests == "oracle":
-        _require(rows, "--tests oracle", "gold", "fail_to_pass")
+        require(rows, "--tests oracle", "gold", "fail_to_pass")
     revises = settings.rules.max_revisions > 0 and tests != "none"
     repairer = _policy(settings, "repair") if role != "test" and (revises or not patches) else None
     sources: Mapping[str, list[TestSource]]
@@ -104,8 +104,24 @@ def plan_grade(
             for name, found in _by_task(Path(str(patches)), PatchRow, rows, "they are left out").items()
         }
         needed = ["fail_to_pass"]
-    _require([row for row in rows if row.instance_id in specs], "grading", *needed)
+    require([row for row in rows if row.instance_id in specs], "grading", *needed)
     return _jobs(rows, specs, candidates, settings)
+
+
+def plan_training(
+    rows: Sequence[TaskRow], settings: Settings, role: Role, candidates: Path | None
+) -> list[Job]:
+    """One spec for each task, whose models are the training job's newest."""
+    require(rows, "training", "gold", *(["fail_to_pass"] if role == "repair" else []))
+    tests = settings.train.tests if role == "repair" else "generate"
+    jobs = plan_run(rows, settings, tests, None, candidates, 1, None if role == "repair" else role)
+    for spec in (spec for job in jobs for spec in job.specs):
+        # A test model that is named apart writes the repair agent's tests, and is not trained.
+        own = role == "test" or not settings.test_model
+        for policy in (spec.repair_policy, *(source.policy for source in spec.tests if own)):
+            if policy.model:
+                policy.follow, policy.temperature = "this job", settings.temperature or 1.0
+    return jobs
 
 
 def plan_check(rows: Sequence[TaskRow], settings: Settings, candidates: Path | None, runs: int) -> list[Job]:
@@ -160,6 +176,7 @@ def _policy(settings: Settings, role: Role) -> Policy:
         model=model,
         text_actions=settings.actions == "text",
         temperature=settings.temperature,
+        system_prompt=settings.test_prompt if role == "test" else settings.repair_prompt,
     )
 
 
@@ -180,7 +197,7 @@ def _by_task(path: Path, kind: type[P], rows: Sequence[TaskRow], otherwise: str)
     return {name: listed for name, listed in found.items() if name in names}
 
 
-def _require(rows: Sequence[TaskRow], purpose: str, *fields: str) -> None:
+def require(rows: Sequence[TaskRow], purpose: str, *fields: str) -> None:
     keys = {"gold": "patch", "fail_to_pass": "FAIL_TO_PASS"}
     for row, field in product(rows, fields):
         if not getattr(row.answers(), field, None):

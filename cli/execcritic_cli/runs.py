@@ -14,7 +14,7 @@ from pathlib import Path
 import grpc
 
 from execcritic.errors import InputError, OperationalError, require_space
-from execcritic.protocol.names import Role, content_sha256
+from execcritic.protocol.names import Role
 from execcritic.protocol.results import masked
 from execcritic.protocol.state import State
 from execcritic.rollouts import LogWriter, Rollout
@@ -26,8 +26,9 @@ from execcritic.v1.services_pb2_grpc import HarnessServiceStub
 from execcritic_cli.outputs import write_outputs
 from execcritic_cli.plans import Job
 from execcritic_cli.progress import Progress
-from execcritic_cli.snapshots import snapshot
+from execcritic_cli.registration import register, registrations
 from execcritic_cli.stack.connect import Harness, connect
+from execcritic_cli.stack.processes import checking
 from execcritic_cli.terminal import note
 
 OUTPUT_SECONDS = 10
@@ -68,18 +69,12 @@ def run_jobs(jobs: Sequence[Job], out: Path, settings: Settings) -> dict[str, St
 
 
 def _slots(jobs: Sequence[Job], log: LogWriter) -> Iterator[Slot]:
-    snapshots = {
-        path: snapshot(Path(path), log.folder) for path in {job.row.environment.path for job in jobs} if path
-    }
-    for job in jobs:
-        task = job.row.task(snapshots.get(job.row.environment.path, ""))
-        registration = api.RegisterTaskRequest(task=task, answers=job.answers)
-        hashes = content_sha256(task), content_sha256(job.answers) if job.answers else ""
+    for job, registration in zip(jobs, registrations(jobs, log.folder), strict=True):
         readable = (
-            re.sub(r"^[^A-Za-z0-9]+", "", re.sub(r"[^A-Za-z0-9_-]+", "-", task.instance_id))[:100] or "task"
+            re.sub(r"^[^A-Za-z0-9]+", "", re.sub(r"[^A-Za-z0-9_-]+", "-", job.row.instance_id))[:100]
+            or "task"
         )
         for spec in job.specs:
-            spec.task_sha256, spec.answers_sha256 = hashes
             key = repr((log.run_id, spec.instance_id, spec.label, spec.sample))
             yield Slot(registration, spec, f"{readable}.{hashlib.sha256(key.encode()).hexdigest()[:12]}")
 
@@ -88,7 +83,8 @@ def _finished(slot: Slot, log: LogWriter) -> bool:
     rollout = log.rollouts.get(slot.attempt(log))
     if not rollout or not rollout.complete or masked(rollout.state):
         return False
-    before = rollout.state.spec
+    before = rollout.state.requested
+    assert before
     if changed := [
         f.name for f in before.DESCRIPTOR.fields if getattr(before, f.name) != getattr(slot.spec, f.name)
     ]:
@@ -174,13 +170,7 @@ class _Follower:
                     self._progress.event(event, log.rollouts[event.episode_id].state)
 
     async def _next(self, responses: AsyncIterator[api.StreamLogResponse]) -> api.StreamLogResponse:
-        reading = asyncio.ensure_future(anext(responses))
-        try:
-            while not (await asyncio.wait([reading], timeout=0.5))[0]:
-                self._harness.check()
-            return reading.result()
-        finally:
-            reading.cancel()
+        return await checking(anext(responses), self._harness.check)
 
     async def _request(self, slot: Slot) -> str:
         log, name = self._log, slot.attempt(self._log)
@@ -195,9 +185,7 @@ class _Follower:
             log.supersede(name)
             name = slot.attempt(log)
         if (hashes := (slot.spec.task_sha256, slot.spec.answers_sha256)) not in self._registered:
-            if base := slot.registration.task.recipe.snapshot_sha256:
-                await self._stub.UploadBase(_pieces(log.folder / "bases" / f"{base}.tar.gz"))
-            await self._stub.RegisterTask(slot.registration)
+            await register(self._stub, slot.registration, log.folder)
             self._registered.add(hashes)
         await self._stub.RequestEpisode(
             api.RequestEpisodeRequest(run_id=log.run_id, episode_id=name, spec=slot.spec)
@@ -211,9 +199,3 @@ class _Follower:
         self._outages = self._outages + 1 if state.ended.ending == pb.ENDING_MODEL_UNAVAILABLE else 0
         if more and (state.ended.ending == pb.ENDING_DISK_FULL or self._outages >= OUTAGES_IN_A_ROW):
             raise OperationalError(state.ended.detail)
-
-
-def _pieces(path: Path) -> Iterator[api.UploadBaseRequest]:
-    with path.open("rb") as file:
-        while piece := file.read(1 << 20):
-            yield api.UploadBaseRequest(piece=piece)

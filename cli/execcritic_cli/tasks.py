@@ -1,16 +1,20 @@
 """`execcritic tasks`: commands about the tasks themselves."""
 
+import json
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated
 
 import typer
 
 from execcritic.errors import OperationalError
-from execcritic.inputs.tasks import read_tasks
+from execcritic.inputs.tasks import portable_rows, read_tasks
 from execcritic.protocol.results import masked
 from execcritic.protocol.state import State
+from execcritic.rollouts import write_whole
 from execcritic.v1.episodes_pb2 import ENDING_ENVIRONMENT_FAILED
 from execcritic_cli import options as o
 from execcritic_cli import plans
@@ -53,6 +57,45 @@ def check(
     if unchecked:
         raise OperationalError(f"{len(unchecked)} tasks could not be checked: {masked(unchecked[0])}")
     raise typer.Exit(1 if broken else 0)
+
+
+@app.command()
+def screen(
+    context: typer.Context,
+    tasks: o.Tasks,
+    out: o.Out,
+    ids: o.Ids = "",
+    samples: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="Tries at each task.")] = 8,
+    below: Annotated[float, typer.Option(metavar="RATE", min=0, max=1, help="Keep tasks under this.")] = 0.4,
+    model: o.Model = None,
+    model_url: o.ModelUrl = None,
+    actions: o.Actions = None,
+    workers: o.Workers = None,
+    sandbox: o.Sandbox = None,
+    cluster: o.Cluster = None,
+    config: o.Config = None,
+) -> None:
+    """Measure how often Round 0 resolves each task, and keep the hard ones in LOG/tasks.jsonl."""
+    from execcritic_cli.runs import run_jobs
+
+    settings, rows = o.settings_of(context), read_tasks(tasks, o.id_set(ids))
+    plans.require(rows, "screening", "fail_to_pass")
+    states = run_jobs(plans.plan_run(rows, settings, "none", samples=samples), out, settings).values()
+    tries = defaultdict[str, list[bool]](list)
+    for state in states:
+        if state.judged and not masked(state):
+            tries[state.spec.instance_id].append(state.judged.round0.resolved)
+    rates = {name: fmean(resolved) for name, resolved in tries.items()}
+    hard = {row.instance_id: row for row in rows if rates.get(row.instance_id, 1) < below}
+    kept = [{**row, "round0_rate": rates[name]} for name, row in portable_rows(tasks, hard)]
+    write_whole(out / "tasks.jsonl", "".join(json.dumps(row, default=str) + "\n" for row in kept).encode())
+    say(
+        f"\nKept {len(kept)} of {len(rows)} tasks, whose Round-0 rate is below {below}: {out / 'tasks.jsonl'}"
+    )
+    if reasons := list(filter(None, map(masked, states))):
+        raise OperationalError(
+            f"{len(reasons)} episodes were masked, the first by {reasons[0]}\nRun it again."
+        )
 
 
 def _problems(job: plans.Job, state: State) -> Iterator[str]:

@@ -46,13 +46,13 @@ class Conversation:
 
     def _opening(self, observed: Observed) -> list[ChatMessage]:
         briefing = self.briefing
-        system = Template(self.role.system_prompt).substitute(
+        system = Template(briefing.policy.system_prompt or self.role.system_prompt).safe_substitute(
             {name: getattr(briefing.rules, name) for name in Rules.model_fields},
             runner=briefing.runner,
             test_command=briefing.test_command,
             **HINTS[briefing.runner]._asdict(),
         )
-        if briefing.policy.text_actions:
+        if briefing.policy.text_actions and not briefing.policy.system_prompt:
             system += f"\n{text_instructions(self.role)}"
         parts = [f"<issue>\n{briefing.issue.strip()}\n</issue>"]
         if briefing.supplied_patch:

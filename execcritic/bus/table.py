@@ -1,4 +1,4 @@
-"""Tasks and answers, which are named by their content's hash and read whole."""
+"""The topics that are read whole: tasks and answers by their hash, and the newest policy of each job."""
 
 import asyncio
 
@@ -16,25 +16,28 @@ class Table:
         self._caught_up = False
         self._changed = asyncio.Condition()
 
-    def __contains__(self, sha256: str) -> bool:
-        return sha256 in self._rows
+    def __contains__(self, key: str) -> bool:
+        return key in self._rows
 
     async def follow(self) -> None:
         async for batch in tail(self._settings, [self._topic], {}):
             async with self._changed:
                 for event in batch.events:
-                    self._rows.setdefault(
-                        event.task_registered.sha256 or event.answers_registered.sha256, event
-                    )
+                    if job := event.policy_published.job:
+                        self._rows[job] = event
+                    else:
+                        self._rows.setdefault(
+                            event.task_registered.sha256 or event.answers_registered.sha256, event
+                        )
                 self._caught_up = batch.caught_up
                 self._changed.notify_all()
 
-    async def get(self, sha256: str) -> Event:
+    async def get(self, key: str) -> Event:
         """A row is written before anything names it, but may be read a little later."""
         async with self._changed:
-            await self._changed.wait_for(lambda: self._caught_up or sha256 in self._rows)
+            await self._changed.wait_for(lambda: self._caught_up or key in self._rows)
             try:
-                await asyncio.wait_for(self._changed.wait_for(lambda: sha256 in self._rows), 30)
+                await asyncio.wait_for(self._changed.wait_for(lambda: key in self._rows), 30)
             except TimeoutError:
-                raise OperationalError(f"{sha256} is not in `{self._topic}`. Register it first.") from None
-        return self._rows[sha256]
+                raise OperationalError(f"{key} is not in `{self._topic}`. Register it first.") from None
+        return self._rows[key]

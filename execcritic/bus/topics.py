@@ -40,6 +40,7 @@ ROLLOUT_TOPICS = ("requests", "episodes", "test.actions", "repair.actions", "jud
 _TOPIC_OF_KIND = {
     "task_registered": "tasks",
     "answers_registered": "answers",
+    "policy_published": "policies",
     "episode_requested": "requests",
     "episode_cancelled": "requests",
     "episode_started": "episodes",

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -12,7 +12,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, fiel
 
 from execcritic.errors import InputError
 from execcritic.inputs import published
-from execcritic.inputs.rows import Name, Patch, Raw, Row, Strings, Text, read_rows
+from execcritic.inputs.files import raw_rows
+from execcritic.inputs.rows import Name, Patch, Raw, Row, Strings, Text, flattened, lowered, read_rows
 from execcritic.inputs.supplied import CandidateRow
 from execcritic.v1.tasks_pb2 import Answers, ContainerImage, GitCommit, Recipe, Sdist, Task
 
@@ -169,6 +170,17 @@ def read_tasks(path: Path, ids: frozenset[str] = frozenset()) -> list[TaskRow]:
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"{path} has more than one row for {', '.join(repeated[:10])}. Keep one of each.")
     return [_anchored(row, path if path.is_dir() else path.parent) for row in rows]
+
+
+def portable_rows(path: Path, tasks: Mapping[str, TaskRow]) -> Iterator[tuple[str, Raw]]:
+    """These tasks' rows as their source has them, but with paths that hold from any folder."""
+    for _, raw in raw_rows(path):
+        row = lowered(raw) if isinstance(raw, dict) else {}
+        if task := tasks.get(str(flattened(row).get("instance_id")).strip()):
+            own = task.environment.model_dump(exclude_defaults=True)
+            assert isinstance(raw, dict)
+            others = {key: value for key, value in raw.items() if key.strip().lower() != "environment"}
+            yield task.instance_id, {**others, "environment": own} if own else raw
 
 
 def _anchored(row: TaskRow, folder: Path) -> TaskRow:

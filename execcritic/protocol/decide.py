@@ -49,9 +49,18 @@ def ending(state: State) -> ev.EpisodeEnded | None:
         return due
     if state.cancelled:
         return ev.EpisodeEnded(ending=pb.ENDING_CANCELLED, detail=state.cancelled.reason)
+    if unknown := next((policy.follow for policy in followers(state.spec) if not policy.version), None):
+        return ev.EpisodeEnded(
+            ending=pb.ENDING_MODEL_UNAVAILABLE, detail=f"no policy of {unknown} is published"
+        )
     if state.oracle and state.oracle.error:
         return ev.EpisodeEnded(ending=pb.ENDING_HARNESS_ERROR, detail=state.oracle.error)
     return None
+
+
+def followers(spec: pb.EpisodeSpec) -> list[pb.Policy]:
+    """The policies that are the newest of a training job."""
+    return [policy for policy in (spec.repair_policy, *(s.policy for s in spec.tests)) if policy.follow]
 
 
 def awaits_judgement(state: State) -> bool:

@@ -273,11 +273,17 @@ class Policy(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     TEXT_ACTIONS_FIELD_NUMBER: _builtins.int
     TEMPERATURE_FIELD_NUMBER: _builtins.int
+    FOLLOW_FIELD_NUMBER: _builtins.int
+    SYSTEM_PROMPT_FIELD_NUMBER: _builtins.int
     endpoint: _builtins.str
     model: _builtins.str
     version: _builtins.str
     text_actions: _builtins.bool
     temperature: _builtins.float
+    follow: _builtins.str
+    """A training job's name. As the episode starts, the harness sets `model` and `version` to its newest."""
+    system_prompt: _builtins.str
+    """Takes the place of the role's whole system prompt, the plain-text form's instructions included."""
     def __init__(
         self,
         *,
@@ -286,10 +292,12 @@ class Policy(_message.Message):
         version: _builtins.str = ...,
         text_actions: _builtins.bool = ...,
         temperature: _builtins.float | None = ...,
+        follow: _builtins.str = ...,
+        system_prompt: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_temperature", b"_temperature", "temperature", b"temperature"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_temperature", b"_temperature", "endpoint", b"endpoint", "model", b"model", "temperature", b"temperature", "text_actions", b"text_actions", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_temperature", b"_temperature", "endpoint", b"endpoint", "follow", b"follow", "model", b"model", "system_prompt", b"system_prompt", "temperature", b"temperature", "text_actions", b"text_actions", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__temperature: _TypeAlias = _typing.Literal["temperature"]  # noqa: Y015
     _WhichOneofArgType__temperature: _TypeAlias = _typing.Literal["_temperature", b"_temperature"]  # noqa: Y015

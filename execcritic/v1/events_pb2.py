@@ -28,7 +28,7 @@ from execcritic.v1 import turns_pb2 as execcritic_dot_v1_dot_turns__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65xeccritic/v1/events.proto\x12\rexeccritic.v1\x1a\x1c\x65xeccritic/v1/episodes.proto\x1a\x19\x65xeccritic/v1/tasks.proto\x1a\x19\x65xeccritic/v1/turns.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x07\n\x05\x45vent\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nepisode_id\x18\x02 \x01(\t\x12\x0c\n\x04seat\x18\x03 \x01(\t\x12\x0c\n\x04step\x18\x04 \x01(\r\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0btraceparent\x18\x06 \x01(\t\x12\x38\n\x0ftask_registered\x18\n \x01(\x0b\x32\x1d.execcritic.v1.TaskRegisteredH\x00\x12>\n\x12\x61nswers_registered\x18\x0b \x01(\x0b\x32 .execcritic.v1.AnswersRegisteredH\x00\x12<\n\x11\x65pisode_requested\x18\x14 \x01(\x0b\x32\x1f.execcritic.v1.EpisodeRequestedH\x00\x12<\n\x11\x65pisode_cancelled\x18\x15 \x01(\x0b\x32\x1f.execcritic.v1.EpisodeCancelledH\x00\x12\x38\n\x0f\x65pisode_started\x18\x1e \x01(\x0b\x32\x1d.execcritic.v1.EpisodeStartedH\x00\x12\x42\n\x14\x65nvironment_prepared\x18\x1f \x01(\x0b\x32\".execcritic.v1.EnvironmentPreparedH\x00\x12\x34\n\rturn_executed\x18  \x01(\x0b\x32\x1b.execcritic.v1.TurnExecutedH\x00\x12\x32\n\x0c\x62undle_gated\x18! \x01(\x0b\x32\x1a.execcritic.v1.BundleGatedH\x00\x12\x34\n\rround_checked\x18\" \x01(\x0b\x32\x1b.execcritic.v1.RoundCheckedH\x00\x12\x34\n\repisode_ended\x18# \x01(\x0b\x32\x1b.execcritic.v1.EpisodeEndedH\x00\x12+\n\x08observed\x18( \x01(\x0b\x32\x17.execcritic.v1.ObservedH\x00\x12\x30\n\x0bseat_closed\x18) \x01(\x0b\x32\x19.execcritic.v1.SeatClosedH\x00\x12.\n\nturn_taken\x18* \x01(\x0b\x32\x18.execcritic.v1.TurnTakenH\x00\x12\x34\n\roracle_chosen\x18\x32 \x01(\x0b\x32\x1b.execcritic.v1.OracleChosenH\x00\x12\x36\n\x0e\x65pisode_judged\x18\x33 \x01(\x0b\x32\x1c.execcritic.v1.EpisodeJudgedH\x00\x42\x06\n\x04kind\"C\n\x0eTaskRegistered\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12!\n\x04task\x18\x02 \x01(\x0b\x32\x13.execcritic.v1.Task\"L\n\x11\x41nswersRegistered\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\'\n\x07\x61nswers\x18\x02 \x01(\x0b\x32\x16.execcritic.v1.Answers\"<\n\x10\x45pisodeRequested\x12(\n\x04spec\x18\x01 \x01(\x0b\x32\x1a.execcritic.v1.EpisodeSpec\"\"\n\x10\x45pisodeCancelled\x12\x0e\n\x06reason\x18\x01 \x01(\t\"]\n\x0e\x45pisodeStarted\x12(\n\x04spec\x18\x01 \x01(\x0b\x32\x1a.execcritic.v1.EpisodeSpec\x12!\n\x04task\x18\x02 \x01(\x0b\x32\x13.execcritic.v1.Task\"\x8e\x01\n\x13\x45nvironmentPrepared\x12%\n\x06recipe\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Recipe\x12\x11\n\tbase_tree\x18\x02 \x01(\t\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12\x1a\n\rstray_objects\x18\x04 \x01(\rH\x00\x88\x01\x01\x42\x10\n\x0e_stray_objects\"\x80\x02\n\x0cTurnExecuted\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\"\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x13.execcritic.v1.Call\x12*\n\x07results\x18\x03 \x03(\x0b\x32\x19.execcritic.v1.CallResult\x12\x0e\n\x06\x63hange\x18\x04 \x01(\x0c\x12#\n\x05usage\x18\x05 \x01(\x0b\x32\x14.execcritic.v1.Usage\x12\x17\n\x0fsandbox_seconds\x18\x06 \x01(\x01\x12\x0f\n\x07\x63ut_off\x18\x07 \x01(\x08\x12#\n\x04stop\x18\x08 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\t \x01(\t\"\xe0\x01\n\x0b\x42undleGated\x12%\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Bundle\x12\x15\n\rbundle_sha256\x18\x02 \x01(\t\x12\'\n\x07refusal\x18\x03 \x01(\x0e\x32\x16.execcritic.v1.Refusal\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0e\n\x06output\x18\x05 \x01(\t\x12(\n\x05tests\x18\x06 \x03(\x0b\x32\x19.execcritic.v1.TestResult\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\x12\x0f\n\x07guarded\x18\x08 \x01(\x08\"\xc2\x01\n\x0cRoundChecked\x12\r\n\x05patch\x18\x01 \x01(\x0c\x12\x17\n\x0fprotected_paths\x18\x02 \x03(\t\x12\x0f\n\x07invalid\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12$\n\x06\x63hecks\x18\x05 \x03(\x0b\x32\x14.execcritic.v1.Check\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x06 \x01(\t\x12\x0e\n\x06\x66uzzed\x18\x07 \x01(\x08\x12\x11\n\tunchanged\x18\x08 \x01(\x08\x12\x0f\n\x07seconds\x18\t \x01(\x01\"E\n\x0c\x45pisodeEnded\x12%\n\x06\x65nding\x18\x01 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"\xb1\x01\n\x08Observed\x12)\n\x08\x62riefing\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.Briefing\x12*\n\x07results\x18\x02 \x03(\x0b\x32\x19.execcritic.v1.CallResult\x12)\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x03 \x01(\x0b\x32\x17.execcritic.v1.Feedback\x12#\n\x04left\x18\x04 \x01(\x0b\x32\x15.execcritic.v1.Budget\"3\n\nSeatClosed\x12%\n\x06\x65nding\x18\x01 \x01(\x0e\x32\x15.execcritic.v1.Ending\"\xbf\x02\n\tTurnTaken\x12*\n\x06inputs\x18\x01 \x03(\x0b\x32\x1a.execcritic.v1.ChatMessage\x12)\n\x05reply\x18\x02 \x01(\x0b\x32\x1a.execcritic.v1.ChatMessage\x12\"\n\x05\x63\x61lls\x18\x03 \x03(\x0b\x32\x13.execcritic.v1.Call\x12\x0f\n\x07\x63ut_off\x18\x04 \x01(\x08\x12#\n\x05usage\x18\x05 \x01(\x0b\x32\x14.execcritic.v1.Usage\x12%\n\x06tokens\x18\x06 \x01(\x0b\x32\x15.execcritic.v1.Tokens\x12\x16\n\x0epolicy_version\x18\x07 \x01(\t\x12#\n\x04stop\x18\x08 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\t \x01(\t\x12\r\n\x05tools\x18\n \x01(\t\"D\n\x0cOracleChosen\x12%\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Bundle\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"\xc3\x01\n\rEpisodeJudged\x12$\n\x06round0\x18\x01 \x01(\x0b\x32\x14.execcritic.v1.Grade\x12\"\n\x04last\x18\x02 \x01(\x0b\x32\x14.execcritic.v1.Grade\x12+\n\x07\x62undles\x18\x03 \x03(\x0b\x32\x1a.execcritic.v1.BundleScore\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12,\n\ntask_check\x18\x05 \x01(\x0b\x32\x18.execcritic.v1.TaskCheck\"w\n\tTaskCheck\x12\x0e\n\x06\x62roken\x18\x01 \x01(\t\x12\x17\n\x0f\x66\x61iling_on_gold\x18\x02 \x03(\r\x12\x17\n\x0fpassing_on_base\x18\x03 \x03(\r\x12\r\n\x05\x66laky\x18\x04 \x03(\r\x12\x19\n\x11misfit_candidates\x18\x05 \x03(\r\"c\n\x05Grade\x12\x10\n\x08resolved\x18\x01 \x01(\x08\x12\x1b\n\x13\x66\x61il_to_pass_failed\x18\x02 \x01(\r\x12\x1b\n\x13pass_to_pass_failed\x18\x03 \x01(\r\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\xa6\x01\n\x0b\x42undleScore\x12\x15\n\rbundle_sha256\x18\x01 \x01(\t\x12\x16\n\x0epasses_on_gold\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x33\n\ncandidates\x18\x04 \x03(\x0b\x32\x1f.execcritic.v1.CandidateVerdict\x12#\n\x05\x66\x61ult\x18\x05 \x01(\x0e\x32\x14.execcritic.v1.Fault\"`\n\x10\x43\x61ndidateVerdict\x12\x14\n\x0cpatch_sha256\x18\x01 \x01(\t\x12\r\n\x05right\x18\x02 \x01(\x08\x12\'\n\x07verdict\x18\x03 \x01(\x0e\x32\x16.execcritic.v1.Verdictb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65xeccritic/v1/events.proto\x12\rexeccritic.v1\x1a\x1c\x65xeccritic/v1/episodes.proto\x1a\x19\x65xeccritic/v1/tasks.proto\x1a\x19\x65xeccritic/v1/turns.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x91\x08\n\x05\x45vent\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nepisode_id\x18\x02 \x01(\t\x12\x0c\n\x04seat\x18\x03 \x01(\t\x12\x0c\n\x04step\x18\x04 \x01(\r\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0btraceparent\x18\x06 \x01(\t\x12\x38\n\x0ftask_registered\x18\n \x01(\x0b\x32\x1d.execcritic.v1.TaskRegisteredH\x00\x12>\n\x12\x61nswers_registered\x18\x0b \x01(\x0b\x32 .execcritic.v1.AnswersRegisteredH\x00\x12:\n\x10policy_published\x18\x0c \x01(\x0b\x32\x1e.execcritic.v1.PolicyPublishedH\x00\x12<\n\x11\x65pisode_requested\x18\x14 \x01(\x0b\x32\x1f.execcritic.v1.EpisodeRequestedH\x00\x12<\n\x11\x65pisode_cancelled\x18\x15 \x01(\x0b\x32\x1f.execcritic.v1.EpisodeCancelledH\x00\x12\x38\n\x0f\x65pisode_started\x18\x1e \x01(\x0b\x32\x1d.execcritic.v1.EpisodeStartedH\x00\x12\x42\n\x14\x65nvironment_prepared\x18\x1f \x01(\x0b\x32\".execcritic.v1.EnvironmentPreparedH\x00\x12\x34\n\rturn_executed\x18  \x01(\x0b\x32\x1b.execcritic.v1.TurnExecutedH\x00\x12\x32\n\x0c\x62undle_gated\x18! \x01(\x0b\x32\x1a.execcritic.v1.BundleGatedH\x00\x12\x34\n\rround_checked\x18\" \x01(\x0b\x32\x1b.execcritic.v1.RoundCheckedH\x00\x12\x34\n\repisode_ended\x18# \x01(\x0b\x32\x1b.execcritic.v1.EpisodeEndedH\x00\x12+\n\x08observed\x18( \x01(\x0b\x32\x17.execcritic.v1.ObservedH\x00\x12\x30\n\x0bseat_closed\x18) \x01(\x0b\x32\x19.execcritic.v1.SeatClosedH\x00\x12.\n\nturn_taken\x18* \x01(\x0b\x32\x18.execcritic.v1.TurnTakenH\x00\x12\x34\n\roracle_chosen\x18\x32 \x01(\x0b\x32\x1b.execcritic.v1.OracleChosenH\x00\x12\x36\n\x0e\x65pisode_judged\x18\x33 \x01(\x0b\x32\x1c.execcritic.v1.EpisodeJudgedH\x00\x42\x06\n\x04kind\"C\n\x0eTaskRegistered\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12!\n\x04task\x18\x02 \x01(\x0b\x32\x13.execcritic.v1.Task\"L\n\x11\x41nswersRegistered\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\'\n\x07\x61nswers\x18\x02 \x01(\x0b\x32\x16.execcritic.v1.Answers\"R\n\x0fPolicyPublished\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x12\n\ncheckpoint\x18\x04 \x01(\t\"<\n\x10\x45pisodeRequested\x12(\n\x04spec\x18\x01 \x01(\x0b\x32\x1a.execcritic.v1.EpisodeSpec\"\"\n\x10\x45pisodeCancelled\x12\x0e\n\x06reason\x18\x01 \x01(\t\"]\n\x0e\x45pisodeStarted\x12(\n\x04spec\x18\x01 \x01(\x0b\x32\x1a.execcritic.v1.EpisodeSpec\x12!\n\x04task\x18\x02 \x01(\x0b\x32\x13.execcritic.v1.Task\"\x8e\x01\n\x13\x45nvironmentPrepared\x12%\n\x06recipe\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Recipe\x12\x11\n\tbase_tree\x18\x02 \x01(\t\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12\x1a\n\rstray_objects\x18\x04 \x01(\rH\x00\x88\x01\x01\x42\x10\n\x0e_stray_objects\"\x80\x02\n\x0cTurnExecuted\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\"\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x13.execcritic.v1.Call\x12*\n\x07results\x18\x03 \x03(\x0b\x32\x19.execcritic.v1.CallResult\x12\x0e\n\x06\x63hange\x18\x04 \x01(\x0c\x12#\n\x05usage\x18\x05 \x01(\x0b\x32\x14.execcritic.v1.Usage\x12\x17\n\x0fsandbox_seconds\x18\x06 \x01(\x01\x12\x0f\n\x07\x63ut_off\x18\x07 \x01(\x08\x12#\n\x04stop\x18\x08 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\t \x01(\t\"\xe0\x01\n\x0b\x42undleGated\x12%\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Bundle\x12\x15\n\rbundle_sha256\x18\x02 \x01(\t\x12\'\n\x07refusal\x18\x03 \x01(\x0e\x32\x16.execcritic.v1.Refusal\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0e\n\x06output\x18\x05 \x01(\t\x12(\n\x05tests\x18\x06 \x03(\x0b\x32\x19.execcritic.v1.TestResult\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\x12\x0f\n\x07guarded\x18\x08 \x01(\x08\"\xc2\x01\n\x0cRoundChecked\x12\r\n\x05patch\x18\x01 \x01(\x0c\x12\x17\n\x0fprotected_paths\x18\x02 \x03(\t\x12\x0f\n\x07invalid\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12$\n\x06\x63hecks\x18\x05 \x03(\x0b\x32\x14.execcritic.v1.Check\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x06 \x01(\t\x12\x0e\n\x06\x66uzzed\x18\x07 \x01(\x08\x12\x11\n\tunchanged\x18\x08 \x01(\x08\x12\x0f\n\x07seconds\x18\t \x01(\x01\"E\n\x0c\x45pisodeEnded\x12%\n\x06\x65nding\x18\x01 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"\xb1\x01\n\x08Observed\x12)\n\x08\x62riefing\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.Briefing\x12*\n\x07results\x18\x02 \x03(\x0b\x32\x19.execcritic.v1.CallResult\x12)\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x03 \x01(\x0b\x32\x17.execcritic.v1.Feedback\x12#\n\x04left\x18\x04 \x01(\x0b\x32\x15.execcritic.v1.Budget\"3\n\nSeatClosed\x12%\n\x06\x65nding\x18\x01 \x01(\x0e\x32\x15.execcritic.v1.Ending\"\xbf\x02\n\tTurnTaken\x12*\n\x06inputs\x18\x01 \x03(\x0b\x32\x1a.execcritic.v1.ChatMessage\x12)\n\x05reply\x18\x02 \x01(\x0b\x32\x1a.execcritic.v1.ChatMessage\x12\"\n\x05\x63\x61lls\x18\x03 \x03(\x0b\x32\x13.execcritic.v1.Call\x12\x0f\n\x07\x63ut_off\x18\x04 \x01(\x08\x12#\n\x05usage\x18\x05 \x01(\x0b\x32\x14.execcritic.v1.Usage\x12%\n\x06tokens\x18\x06 \x01(\x0b\x32\x15.execcritic.v1.Tokens\x12\x16\n\x0epolicy_version\x18\x07 \x01(\t\x12#\n\x04stop\x18\x08 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\t \x01(\t\x12\r\n\x05tools\x18\n \x01(\t\"D\n\x0cOracleChosen\x12%\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Bundle\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"\xc3\x01\n\rEpisodeJudged\x12$\n\x06round0\x18\x01 \x01(\x0b\x32\x14.execcritic.v1.Grade\x12\"\n\x04last\x18\x02 \x01(\x0b\x32\x14.execcritic.v1.Grade\x12+\n\x07\x62undles\x18\x03 \x03(\x0b\x32\x1a.execcritic.v1.BundleScore\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12,\n\ntask_check\x18\x05 \x01(\x0b\x32\x18.execcritic.v1.TaskCheck\"w\n\tTaskCheck\x12\x0e\n\x06\x62roken\x18\x01 \x01(\t\x12\x17\n\x0f\x66\x61iling_on_gold\x18\x02 \x03(\r\x12\x17\n\x0fpassing_on_base\x18\x03 \x03(\r\x12\r\n\x05\x66laky\x18\x04 \x03(\r\x12\x19\n\x11misfit_candidates\x18\x05 \x03(\r\"c\n\x05Grade\x12\x10\n\x08resolved\x18\x01 \x01(\x08\x12\x1b\n\x13\x66\x61il_to_pass_failed\x18\x02 \x01(\r\x12\x1b\n\x13pass_to_pass_failed\x18\x03 \x01(\r\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\xa6\x01\n\x0b\x42undleScore\x12\x15\n\rbundle_sha256\x18\x01 \x01(\t\x12\x16\n\x0epasses_on_gold\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x33\n\ncandidates\x18\x04 \x03(\x0b\x32\x1f.execcritic.v1.CandidateVerdict\x12#\n\x05\x66\x61ult\x18\x05 \x01(\x0e\x32\x14.execcritic.v1.Fault\"`\n\x10\x43\x61ndidateVerdict\x12\x14\n\x0cpatch_sha256\x18\x01 \x01(\t\x12\r\n\x05right\x18\x02 \x01(\x08\x12\'\n\x07verdict\x18\x03 \x01(\x0e\x32\x16.execcritic.v1.Verdictb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,43 +36,45 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'execcritic.v1.events_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_EVENT']._serialized_start=163
-  _globals['_EVENT']._serialized_end=1144
-  _globals['_TASKREGISTERED']._serialized_start=1146
-  _globals['_TASKREGISTERED']._serialized_end=1213
-  _globals['_ANSWERSREGISTERED']._serialized_start=1215
-  _globals['_ANSWERSREGISTERED']._serialized_end=1291
-  _globals['_EPISODEREQUESTED']._serialized_start=1293
-  _globals['_EPISODEREQUESTED']._serialized_end=1353
-  _globals['_EPISODECANCELLED']._serialized_start=1355
-  _globals['_EPISODECANCELLED']._serialized_end=1389
-  _globals['_EPISODESTARTED']._serialized_start=1391
-  _globals['_EPISODESTARTED']._serialized_end=1484
-  _globals['_ENVIRONMENTPREPARED']._serialized_start=1487
-  _globals['_ENVIRONMENTPREPARED']._serialized_end=1629
-  _globals['_TURNEXECUTED']._serialized_start=1632
-  _globals['_TURNEXECUTED']._serialized_end=1888
-  _globals['_BUNDLEGATED']._serialized_start=1891
-  _globals['_BUNDLEGATED']._serialized_end=2115
-  _globals['_ROUNDCHECKED']._serialized_start=2118
-  _globals['_ROUNDCHECKED']._serialized_end=2312
-  _globals['_EPISODEENDED']._serialized_start=2314
-  _globals['_EPISODEENDED']._serialized_end=2383
-  _globals['_OBSERVED']._serialized_start=2386
-  _globals['_OBSERVED']._serialized_end=2563
-  _globals['_SEATCLOSED']._serialized_start=2565
-  _globals['_SEATCLOSED']._serialized_end=2616
-  _globals['_TURNTAKEN']._serialized_start=2619
-  _globals['_TURNTAKEN']._serialized_end=2938
-  _globals['_ORACLECHOSEN']._serialized_start=2940
-  _globals['_ORACLECHOSEN']._serialized_end=3008
-  _globals['_EPISODEJUDGED']._serialized_start=3011
-  _globals['_EPISODEJUDGED']._serialized_end=3206
-  _globals['_TASKCHECK']._serialized_start=3208
-  _globals['_TASKCHECK']._serialized_end=3327
-  _globals['_GRADE']._serialized_start=3329
-  _globals['_GRADE']._serialized_end=3428
-  _globals['_BUNDLESCORE']._serialized_start=3431
-  _globals['_BUNDLESCORE']._serialized_end=3597
-  _globals['_CANDIDATEVERDICT']._serialized_start=3599
-  _globals['_CANDIDATEVERDICT']._serialized_end=3695
+  _globals['_EVENT']._serialized_end=1204
+  _globals['_TASKREGISTERED']._serialized_start=1206
+  _globals['_TASKREGISTERED']._serialized_end=1273
+  _globals['_ANSWERSREGISTERED']._serialized_start=1275
+  _globals['_ANSWERSREGISTERED']._serialized_end=1351
+  _globals['_POLICYPUBLISHED']._serialized_start=1353
+  _globals['_POLICYPUBLISHED']._serialized_end=1435
+  _globals['_EPISODEREQUESTED']._serialized_start=1437
+  _globals['_EPISODEREQUESTED']._serialized_end=1497
+  _globals['_EPISODECANCELLED']._serialized_start=1499
+  _globals['_EPISODECANCELLED']._serialized_end=1533
+  _globals['_EPISODESTARTED']._serialized_start=1535
+  _globals['_EPISODESTARTED']._serialized_end=1628
+  _globals['_ENVIRONMENTPREPARED']._serialized_start=1631
+  _globals['_ENVIRONMENTPREPARED']._serialized_end=1773
+  _globals['_TURNEXECUTED']._serialized_start=1776
+  _globals['_TURNEXECUTED']._serialized_end=2032
+  _globals['_BUNDLEGATED']._serialized_start=2035
+  _globals['_BUNDLEGATED']._serialized_end=2259
+  _globals['_ROUNDCHECKED']._serialized_start=2262
+  _globals['_ROUNDCHECKED']._serialized_end=2456
+  _globals['_EPISODEENDED']._serialized_start=2458
+  _globals['_EPISODEENDED']._serialized_end=2527
+  _globals['_OBSERVED']._serialized_start=2530
+  _globals['_OBSERVED']._serialized_end=2707
+  _globals['_SEATCLOSED']._serialized_start=2709
+  _globals['_SEATCLOSED']._serialized_end=2760
+  _globals['_TURNTAKEN']._serialized_start=2763
+  _globals['_TURNTAKEN']._serialized_end=3082
+  _globals['_ORACLECHOSEN']._serialized_start=3084
+  _globals['_ORACLECHOSEN']._serialized_end=3152
+  _globals['_EPISODEJUDGED']._serialized_start=3155
+  _globals['_EPISODEJUDGED']._serialized_end=3350
+  _globals['_TASKCHECK']._serialized_start=3352
+  _globals['_TASKCHECK']._serialized_end=3471
+  _globals['_GRADE']._serialized_start=3473
+  _globals['_GRADE']._serialized_end=3572
+  _globals['_BUNDLESCORE']._serialized_start=3575
+  _globals['_BUNDLESCORE']._serialized_end=3741
+  _globals['_CANDIDATEVERDICT']._serialized_start=3743
+  _globals['_CANDIDATEVERDICT']._serialized_end=3839
 # @@protoc_insertion_point(module_scope)

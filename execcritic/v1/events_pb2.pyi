@@ -36,6 +36,7 @@ class Event(_message.Message):
     TRACEPARENT_FIELD_NUMBER: _builtins.int
     TASK_REGISTERED_FIELD_NUMBER: _builtins.int
     ANSWERS_REGISTERED_FIELD_NUMBER: _builtins.int
+    POLICY_PUBLISHED_FIELD_NUMBER: _builtins.int
     EPISODE_REQUESTED_FIELD_NUMBER: _builtins.int
     EPISODE_CANCELLED_FIELD_NUMBER: _builtins.int
     EPISODE_STARTED_FIELD_NUMBER: _builtins.int
@@ -63,6 +64,8 @@ class Event(_message.Message):
     def task_registered(self) -> Global___TaskRegistered: ...
     @_builtins.property
     def answers_registered(self) -> Global___AnswersRegistered: ...
+    @_builtins.property
+    def policy_published(self) -> Global___PolicyPublished: ...
     @_builtins.property
     def episode_requested(self) -> Global___EpisodeRequested: ...
     @_builtins.property
@@ -100,6 +103,7 @@ class Event(_message.Message):
         traceparent: _builtins.str = ...,
         task_registered: Global___TaskRegistered | None = ...,
         answers_registered: Global___AnswersRegistered | None = ...,
+        policy_published: Global___PolicyPublished | None = ...,
         episode_requested: Global___EpisodeRequested | None = ...,
         episode_cancelled: Global___EpisodeCancelled | None = ...,
         episode_started: Global___EpisodeStarted | None = ...,
@@ -114,11 +118,11 @@ class Event(_message.Message):
         oracle_chosen: Global___OracleChosen | None = ...,
         episode_judged: Global___EpisodeJudged | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "round_checked", b"round_checked", "seat_closed", b"seat_closed", "task_registered", b"task_registered", "time", b"time", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "seat_closed", b"seat_closed", "task_registered", b"task_registered", "time", b"time", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_id", b"episode_id", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "round_checked", b"round_checked", "run_id", b"run_id", "seat", b"seat", "seat_closed", b"seat_closed", "step", b"step", "task_registered", b"task_registered", "time", b"time", "traceparent", b"traceparent", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_id", b"episode_id", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "run_id", b"run_id", "seat", b"seat", "seat_closed", b"seat_closed", "step", b"step", "task_registered", b"task_registered", "time", b"time", "traceparent", b"traceparent", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["task_registered", "answers_registered", "episode_requested", "episode_cancelled", "episode_started", "environment_prepared", "turn_executed", "bundle_gated", "round_checked", "episode_ended", "observed", "seat_closed", "turn_taken", "oracle_chosen", "episode_judged"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["task_registered", "answers_registered", "policy_published", "episode_requested", "episode_cancelled", "episode_started", "environment_prepared", "turn_executed", "bundle_gated", "round_checked", "episode_ended", "observed", "seat_closed", "turn_taken", "oracle_chosen", "episode_judged"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -169,6 +173,37 @@ class AnswersRegistered(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AnswersRegistered: _TypeAlias = AnswersRegistered  # noqa: Y015
+
+@_typing.final
+class PolicyPublished(_message.Message):
+    """A checkpoint that its model server has loaded."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    model: _builtins.str
+    """The name to ask the server for."""
+    version: _builtins.str
+    checkpoint: _builtins.str
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        model: _builtins.str = ...,
+        version: _builtins.str = ...,
+        checkpoint: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "job", b"job", "model", b"model", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PolicyPublished: _TypeAlias = PolicyPublished  # noqa: Y015
 
 @_typing.final
 class EpisodeRequested(_message.Message):

@@ -459,3 +459,163 @@ class AgentService:
             timeout,
             metadata,
             _registered_method=True)
+
+
+class LearnerServiceStub:
+    """Missing associated documentation comment in .proto file."""
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.StartJob = channel.unary_unary(
+                '/execcritic.v1.LearnerService/StartJob',
+                request_serializer=execcritic_dot_v1_dot_services__pb2.StartJobRequest.SerializeToString,
+                response_deserializer=execcritic_dot_v1_dot_services__pb2.StartJobResponse.FromString,
+                _registered_method=True)
+        self.WatchJob = channel.unary_stream(
+                '/execcritic.v1.LearnerService/WatchJob',
+                request_serializer=execcritic_dot_v1_dot_services__pb2.WatchJobRequest.SerializeToString,
+                response_deserializer=execcritic_dot_v1_dot_services__pb2.WatchJobResponse.FromString,
+                _registered_method=True)
+        self.StopJob = channel.unary_unary(
+                '/execcritic.v1.LearnerService/StopJob',
+                request_serializer=execcritic_dot_v1_dot_services__pb2.StopJobRequest.SerializeToString,
+                response_deserializer=execcritic_dot_v1_dot_services__pb2.StopJobResponse.FromString,
+                _registered_method=True)
+
+
+class LearnerServiceServicer:
+    """Missing associated documentation comment in .proto file."""
+
+    def StartJob(self, request, context):
+        """Starts a job, or resumes the one whose checkpoints are in its folder.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchJob(self, request, context):
+        """Each of the job's steps from the first, and then how it ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StopJob(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_LearnerServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'StartJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartJob,
+                    request_deserializer=execcritic_dot_v1_dot_services__pb2.StartJobRequest.FromString,
+                    response_serializer=execcritic_dot_v1_dot_services__pb2.StartJobResponse.SerializeToString,
+            ),
+            'WatchJob': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchJob,
+                    request_deserializer=execcritic_dot_v1_dot_services__pb2.WatchJobRequest.FromString,
+                    response_serializer=execcritic_dot_v1_dot_services__pb2.WatchJobResponse.SerializeToString,
+            ),
+            'StopJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopJob,
+                    request_deserializer=execcritic_dot_v1_dot_services__pb2.StopJobRequest.FromString,
+                    response_serializer=execcritic_dot_v1_dot_services__pb2.StopJobResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'execcritic.v1.LearnerService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('execcritic.v1.LearnerService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class LearnerService:
+    """Missing associated documentation comment in .proto file."""
+
+    @staticmethod
+    def StartJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/execcritic.v1.LearnerService/StartJob',
+            execcritic_dot_v1_dot_services__pb2.StartJobRequest.SerializeToString,
+            execcritic_dot_v1_dot_services__pb2.StartJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/execcritic.v1.LearnerService/WatchJob',
+            execcritic_dot_v1_dot_services__pb2.WatchJobRequest.SerializeToString,
+            execcritic_dot_v1_dot_services__pb2.WatchJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StopJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/execcritic.v1.LearnerService/StopJob',
+            execcritic_dot_v1_dot_services__pb2.StopJobRequest.SerializeToString,
+            execcritic_dot_v1_dot_services__pb2.StopJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

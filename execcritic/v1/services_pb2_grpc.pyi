@@ -148,3 +148,49 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_services_pb2.GetAgentStatusResponse, _abc.Awaitable[_services_pb2.GetAgentStatusResponse]]: ...
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class LearnerServiceStub:
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> LearnerServiceAsyncStub: ...
+    StartJob: _grpc.UnaryUnaryMultiCallable[_services_pb2.StartJobRequest, _services_pb2.StartJobResponse]
+    """Starts a job, or resumes the one whose checkpoints are in its folder."""
+    WatchJob: _grpc.UnaryStreamMultiCallable[_services_pb2.WatchJobRequest, _services_pb2.WatchJobResponse]
+    """Each of the job's steps from the first, and then how it ended."""
+    StopJob: _grpc.UnaryUnaryMultiCallable[_services_pb2.StopJobRequest, _services_pb2.StopJobResponse]
+
+@_typing.type_check_only
+class LearnerServiceAsyncStub(LearnerServiceStub):
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    StartJob: _aio.UnaryUnaryMultiCallable[_services_pb2.StartJobRequest, _services_pb2.StartJobResponse]  # type: ignore[assignment]
+    """Starts a job, or resumes the one whose checkpoints are in its folder."""
+    WatchJob: _aio.UnaryStreamMultiCallable[_services_pb2.WatchJobRequest, _services_pb2.WatchJobResponse]  # type: ignore[assignment]
+    """Each of the job's steps from the first, and then how it ended."""
+    StopJob: _aio.UnaryUnaryMultiCallable[_services_pb2.StopJobRequest, _services_pb2.StopJobResponse]  # type: ignore[assignment]
+
+class LearnerServiceServicer(metaclass=_abc_1.ABCMeta):
+    @_abc_1.abstractmethod
+    def StartJob(
+        self,
+        request: _services_pb2.StartJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_services_pb2.StartJobResponse, _abc.Awaitable[_services_pb2.StartJobResponse]]:
+        """Starts a job, or resumes the one whose checkpoints are in its folder."""
+
+    @_abc_1.abstractmethod
+    def WatchJob(
+        self,
+        request: _services_pb2.WatchJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_services_pb2.WatchJobResponse], _abc.AsyncIterator[_services_pb2.WatchJobResponse]]:
+        """Each of the job's steps from the first, and then how it ended."""
+
+    @_abc_1.abstractmethod
+    def StopJob(
+        self,
+        request: _services_pb2.StopJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_services_pb2.StopJobResponse, _abc.Awaitable[_services_pb2.StopJobResponse]]: ...
+
+def add_LearnerServiceServicer_to_server(servicer: LearnerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

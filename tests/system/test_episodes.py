@@ -27,6 +27,7 @@ from support import (
     contract,
     diff,
     read_rows,
+    say,
     source_patch,
     task_row,
     write,
@@ -152,11 +153,6 @@ def test_work_that_was_never_submitted_is_checked_at_the_turn_limit(run):
     script = Script(repair=[FIX[0], bash("git commit -qam x"), bash("ls")])
     row = run(script, EXECCRITIC_RULES__ROUND0_TURNS="3")
     assert facts(row, "verdicts", "forced_by", "resolved") == (["PASS"], "turn_limit", True)
-
-
-def say(content, finish_reason="stop", **more):
-    message = {"role": "assistant", "content": content}
-    return {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}], **more}
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from pydantic import BaseModel, SecretStr
 
 from execcritic.bus import connection
 from execcritic.bus.provision import provision
-from execcritic.bus.topics import HARNESS, JUDGE, REPAIR_AGENT, TEST_AGENT, USERS
+from execcritic.bus.topics import HARNESS, JUDGE, LEARNER, REPAIR_AGENT, TEST_AGENT, USERS
 from execcritic.errors import OperationalError, require_space
 from execcritic.protocol.names import Role
 from execcritic.rollouts import write_whole
@@ -109,6 +109,8 @@ class Stack:
     def start_service(self, name: str, tethered: bool) -> None:
         update: dict[str, object] = {"kafka": self.login(name), "listen": self.addresses[name]}
         role = next((role for role, agent in AGENT_OF.items() if agent == name), None)
+        if name == LEARNER:
+            role = "test" if self._settings.endpoint("test").url else "repair"
         if role:
             endpoint = self._settings.endpoint(role)
             update |= {"model_url": endpoint.url, "api_key": endpoint.api_key}

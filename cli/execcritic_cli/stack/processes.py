@@ -1,11 +1,13 @@
 """The processes of a stack: starting them, knowing them again later, and stopping them."""
 
+import asyncio
 import contextlib
 import shutil
 import socket
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 from pydantic import BaseModel
@@ -13,6 +15,8 @@ from pydantic import BaseModel
 from execcritic.errors import OperationalError
 
 STOP_SECONDS = 15
+
+T = TypeVar("T")
 
 
 class Child(BaseModel):
@@ -62,6 +66,17 @@ def stop(children: Sequence[Child], gently: bool = True) -> None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill() if force else process.terminate()
         _, alive = psutil.wait_procs(alive, timeout=STOP_SECONDS)
+
+
+async def checking(awaited: Awaitable[T], check: Callable[[], None]) -> T:
+    """Waits, and meanwhile lets `check` raise if a process that the wait depends on has died."""
+    waiting = asyncio.ensure_future(awaited)
+    try:
+        while not (await asyncio.wait([waiting], timeout=0.5))[0]:
+            check()
+        return waiting.result()
+    finally:
+        waiting.cancel()
 
 
 def free_addresses(count: int) -> list[str]:

@@ -1,6 +1,7 @@
 """Takes one episode from its request to its ending, by making the moves that `decide` names."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from functools import reduce
@@ -13,7 +14,7 @@ from execcritic.bus.publisher import Publisher
 from execcritic.bus.steps import Steps
 from execcritic.bus.table import Table
 from execcritic.errors import DiskFullError, OperationalError, as_operational
-from execcritic.protocol.decide import Do, Move, decide, ending
+from execcritic.protocol.decide import Do, Move, decide, ending, followers
 from execcritic.protocol.fold import fold
 from execcritic.protocol.names import role_of
 from execcritic.protocol.observations import observe
@@ -37,11 +38,18 @@ class SilenceError(OperationalError):
 
 class Episode:
     def __init__(
-        self, inbox: Inbox, publisher: Publisher, tasks: Table, executor: Executor, patience: float
+        self,
+        inbox: Inbox,
+        publisher: Publisher,
+        tasks: Table,
+        policies: Table,
+        executor: Executor,
+        patience: float,
     ) -> None:
         self._inbox = inbox
         self._publisher = publisher
         self._tasks = tasks
+        self._policies = policies
         self._executor = executor
         self._patience = patience
         self._desks: dict[str, Desk] = {}
@@ -118,6 +126,7 @@ class Episode:
             assert state.requested
             task = (await self._tasks.get(state.requested.task_sha256)).task_registered.task
             event.episode_started.CopyFrom(ev.EpisodeStarted(spec=state.requested, task=task))
+            await self._pin(event.episode_started.spec)
             return
         if move.do == Do.END:
             event.episode_ended.CopyFrom(self._fault or ending(state) or ev.EpisodeEnded())
@@ -146,6 +155,13 @@ class Episode:
             event.round_checked.CopyFrom(await rounds.check_workspace(self._executor, checkout, state))
         else:
             event.round_checked.CopyFrom(await rounds.check_supplied(self._executor, environment, state))
+
+    async def _pin(self, spec: pb.EpisodeSpec) -> None:
+        """A policy that was never published is left without a version, which ends the episode."""
+        for policy in followers(spec):
+            with contextlib.suppress(OperationalError):
+                newest = (await self._policies.get(policy.follow)).policy_published
+                policy.model, policy.version = newest.model, newest.version
 
     async def _gate(self, environment: Environment, state: State, seat: Seat, desk: Desk) -> ev.BundleGated:
         gate = Gate(self._executor, environment, state.spec.rules)

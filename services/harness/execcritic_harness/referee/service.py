@@ -21,14 +21,16 @@ def serve(settings: Settings) -> None:
 async def _build(host: hosting.Host, resources: contextlib.AsyncExitStack) -> hosting.Service:
     settings = host.settings
     executor = Executor(await resources.enter_async_context(open_sandbox(settings)), settings)
-    tasks = Table(settings.kafka, "tasks")
+    tasks, policies = Table(settings.kafka, "tasks"), Table(settings.kafka, "policies")
     dispatcher = Dispatcher(
         settings.kafka,
         HARNESS,
         ROLLOUT_TOPICS,
         opens=lambda event: event.HasField("episode_requested"),
-        handle=lambda inbox: Episode(inbox, host.publisher, tasks, executor, settings.patience_seconds).run(),
+        handle=lambda inbox: Episode(
+            inbox, host.publisher, tasks, policies, executor, settings.patience_seconds
+        ).run(),
         slots=settings.workers,
     )
     add_HarnessServiceServicer_to_server(HarnessApi(host, tasks, dispatcher), host.server)
-    return hosting.Service("execcritic.v1.HarnessService", dispatcher, [tasks.follow])
+    return hosting.Service("execcritic.v1.HarnessService", dispatcher, [tasks.follow, policies.follow])

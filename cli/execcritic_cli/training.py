@@ -1,0 +1,138 @@
+"""Runs a training job for the command: by itself, or live with a stack and a model server."""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+import tempfile
+import uuid
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+
+import grpc
+import typer
+
+from execcritic.bus.topics import HARNESS, JUDGE, LEARNER
+from execcritic.errors import InputError, OperationalError
+from execcritic.inputs.tasks import TaskRow
+from execcritic.protocol.names import Role
+from execcritic.rpc import CHANNEL_OPTIONS
+from execcritic.settings import Settings, as_environment
+from execcritic.v1 import services_pb2 as api
+from execcritic.v1.services_pb2_grpc import HarnessServiceStub, LearnerServiceStub
+from execcritic_cli import plans
+from execcritic_cli.registration import register, registrations
+from execcritic_cli.stack import processes
+from execcritic_cli.stack.connect import check_models, check_sandbox
+from execcritic_cli.stack.local import AGENT_OF, Stack
+from execcritic_cli.terminal import note, say
+from execcritic_learner.folders import JobFolder
+from execcritic_learner.launch import RunningJob, require_torch
+from execcritic_learner.serving.start import uses_vllm
+
+_SHOWN = {
+    "reward": "reward {:.3f}",
+    "loss": "loss {:.4f}",
+    "dropped_groups": "dropped {}",
+    "masked_groups": "masked {}",
+    "importance_ratio": "ratio {:.3f}",
+    "clip_fraction": "clipped {:.1%}",
+    "entropy": "entropy {:.3f}",
+    "tokens_per_second": "{:.0f} tokens/s",
+}
+
+
+async def run_here(job: api.TrainingJob) -> None:
+    running = RunningJob(job)
+    await running.start(os.environ)
+    try:
+        await _tell(running.watch(), job)
+    finally:
+        await running.stop()
+
+
+async def run_live(
+    job: api.TrainingJob, rows: Sequence[TaskRow], candidates: Path | None, settings: Settings
+) -> None:
+    require_torch()
+    roles: list[Role] = [role for role in AGENT_OF if job.role in (role, "both")]
+    url = settings.endpoint(roles[0]).url
+    if not url and not uses_vllm():
+        settings = settings.model_copy(update={"actions": "text"})
+    planned = [(role, one) for role in roles for one in plans.plan_training(rows, settings, role, candidates)]
+    agents: list[Role] = list(AGENT_OF) if settings.train.tests == "generate" else roles
+    await check_sandbox(settings)
+    async with contextlib.AsyncExitStack() as resources:
+        scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(dir=settings.home)))
+        if not url:
+            url = await resources.enter_async_context(_model_server(job, settings, scratch))
+            settings = settings.model_copy(update={"model_url": url})
+        await check_models(settings, agents)
+        stack, services = Stack(settings, f"train-{uuid.uuid4().hex[:8]}"), [HARNESS, JUDGE, LEARNER]
+        services += [AGENT_OF[role] for role in agents]
+        note(f"Starting Kafka, {', '.join(services)}")
+        resources.callback(stack.stop, keep=False)
+        await stack.start(services, tethered=True)
+        channels = {
+            name: grpc.aio.insecure_channel(stack.addresses[name], CHANNEL_OPTIONS)
+            for name in (HARNESS, LEARNER)
+        }
+        for channel in channels.values():
+            await resources.enter_async_context(channel)
+        harness, learner = HarnessServiceStub(channels[HARNESS]), LearnerServiceStub(channels[LEARNER])
+        try:
+            for (role, one), request in zip(
+                planned, registrations([one for _, one in planned], scratch), strict=True
+            ):
+                await register(harness, request, scratch)
+                job.assignments.append(api.Assignment(role=role, spec=one.specs[0]))
+            started = await learner.StartJob(api.StartJobRequest(job=job))
+            await _tell(aiter(learner.WatchJob(api.WatchJobRequest(job_id=started.job_id))), job, stack.check)
+        except grpc.aio.AioRpcError as error:
+            stack.check()
+            kind = InputError if error.code() == grpc.StatusCode.INVALID_ARGUMENT else OperationalError
+            raise kind(error.details()) from None
+
+
+@contextlib.asynccontextmanager
+async def _model_server(job: api.TrainingJob, settings: Settings, scratch: Path) -> AsyncIterator[str]:
+    (address,) = processes.free_addresses(1)
+    note(f"Starting a model server for {job.model}")
+    argv = [sys.executable, "-m", "execcritic_cli", "serve", "model", job.model, "--listen", address]
+    env = {**os.environ, **as_environment(settings, {"train", "seed"})}
+    server = processes.start(argv, env, scratch / "model.log", tethered=True)
+    try:
+        while not processes.listening(address):
+            if not server.process():
+                raise OperationalError(f"the model server stopped:\n{server.last_words()}")
+            await asyncio.sleep(0.2)
+        yield f"http://{address}/v1"
+    finally:
+        processes.stop([server], gently=uses_vllm())
+
+
+async def _tell(
+    stream: AsyncIterator[api.WatchJobResponse],
+    job: api.TrainingJob,
+    check: Callable[[], None] = lambda: None,
+) -> None:
+    folder = JobFolder(Path(job.out))
+    if resumed := folder.last_step:
+        note(f"Resuming after step {resumed}")
+    note(f"The trainer's own output is in {folder.path / 'job.log'}")
+    while (news := await processes.checking(anext(stream), check)).HasField("step"):
+        row = json.loads(news.step)
+        if row["step"] > resumed:
+            say(
+                "  ".join([f"step {row['step']}", *(f.format(row[k]) for k, f in _SHOWN.items() if k in row)])
+            )
+            for reason, count in row["left_out"].items():
+                note(f"  {count} left out: {reason}", "yellow")
+    if folder.last_step:
+        say(f"Checkpoint: {folder.weights(folder.last_step)}")
+    if news.ended.status == 1:
+        note(f"Stopped: {news.ended.detail}", "red")
+        raise typer.Exit(1)
+    if news.ended.status:
+        raise (InputError if news.ended.status == 2 else OperationalError)(news.ended.detail)

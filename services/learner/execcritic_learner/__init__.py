@@ -1,0 +1,1 @@
+"""Trains each role from its rollouts, and serves the policy."""

@@ -1,0 +1,164 @@
+"""Groups from live rollouts. It writes `requests` and `policies`, and reads the rollout topics."""
+
+import asyncio
+import contextlib
+import threading
+import uuid
+from collections import deque
+from collections.abc import Coroutine, Iterator
+from itertools import islice
+from typing import Any, TypeVar, cast
+
+from execcritic.bus.publisher import Publisher
+from execcritic.bus.tail import tail
+from execcritic.bus.topics import LEARNER, ROLLOUT_TOPICS
+from execcritic.protocol.decide import followers
+from execcritic.protocol.names import Role
+from execcritic.protocol.rewards import RewardSettings
+from execcritic.rollouts import LogWriter
+from execcritic.settings import Settings
+from execcritic.training import TrainSettings
+from execcritic.v1.events_pb2 import Event, PolicyPublished
+from execcritic.v1.services_pb2 import Assignment, Cursor, TrainingJob
+from execcritic_learner.batches import Batch, NoSignalError, shuffled_epochs
+from execcritic_learner.folders import JobFolder, Weights
+from execcritic_learner.groups import Group, Played, make_group
+from execcritic_learner.serving.loader import Loader
+
+T = TypeVar("T")
+
+
+class Live:
+    """Rollouts are followed on a thread of their own, so they go on while the caller trains."""
+
+    def __init__(self, job: TrainingJob, name: str, folder: JobFolder, settings: Settings) -> None:
+        self._name = name
+        self._settings = settings
+        self._train = TrainSettings.model_validate_json(job.train)
+        self._rewards = RewardSettings.model_validate_json(job.rewards)
+        self._loader = Loader(settings.endpoint("repair" if job.role == "repair" else "test"))
+        self._publisher = Publisher(settings.kafka, LEARNER)
+        # Each start has its own log, so a group that a killed start asked for is never trained on.
+        self._log = LogWriter(folder.path / "rollouts" / f"{folder.last_step:06d}-{uuid.uuid4().hex[:6]}")
+        self.asked: int = folder.state().get("asked", 0)
+        """Groups so far, which is also the place in the order of the tasks."""
+        self._order = islice(shuffled_epochs([*job.assignments], self._train.seed), self.asked, None)
+        self._steps: dict[str, int] = {}
+        self._step = 0
+        self._open: dict[str, tuple[Role, list[str]]] = {}
+        self._ready: deque[Group] = deque()
+        self._taken = 0
+        """Groups that are in the batch that is being made or trained."""
+        self._changed = asyncio.Event()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._following = self._call(self._begin())
+
+    def publish(self, step: int, weights: Weights, more: bool) -> None:
+        """Has the server load the weights, and then names them to the harness."""
+        version = f"{self._name}-{step}"
+        model = self._loader.load(weights, version)
+        published = PolicyPublished(
+            job=self._name, model=model, version=version, checkpoint=weights.adapter or weights.base
+        )
+        self._call(self._switch(step, published, more))
+        self._loader.unload(f"{self._name}-{step - self._train.staleness - 2}")
+
+    def batches(self) -> Iterator[Batch]:
+        while True:
+            yield self._call(self._collect())
+
+    def close(self) -> None:
+        self._call(self._end())
+        self._publisher.close()
+        self._log.close()
+
+    def _call(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _begin(self) -> asyncio.Task[None]:
+        batches = tail(self._settings.kafka, ROLLOUT_TOPICS, None)
+        await anext(batches)
+
+        async def follow() -> None:
+            async with contextlib.aclosing(batches):
+                async for batch in batches:
+                    if ours := [event for event in batch.events if event.run_id == self._log.run_id]:
+                        self._log.append(ours, Cursor())
+                        await self._gather()
+
+        following = asyncio.create_task(follow())
+        following.add_done_callback(lambda _: self._changed.set())
+        return following
+
+    async def _end(self) -> None:
+        self._following.cancel()
+        for name in (name for _, names in self._open.values() for name in names):
+            event = Event(run_id=self._log.run_id, episode_id=name)
+            event.episode_cancelled.reason = "training ended"
+            await self._publisher.publish(event)
+
+    async def _switch(self, step: int, published: PolicyPublished, more: bool) -> None:
+        await self._publisher.publish(Event(policy_published=published))
+        self._steps[published.version] = self._step = step
+        self._taken = 0
+        if more:
+            await self._ask()
+
+    async def _gather(self) -> None:
+        rollouts = self._log.rollouts
+        for name, (role, names) in list(self._open.items()):
+            if all(episode in rollouts and rollouts[episode].complete for episode in names):
+                members = [Played.of(role, self._log.events(episode)) for episode in names]
+                self._ready.append(make_group(name, members, self._rewards, self._train.max_tokens))
+                del self._open[name]
+                for episode in names:
+                    del rollouts[episode]
+                self._changed.set()
+
+    async def _collect(self) -> Batch:
+        train, batch = self._train, Batch()
+        for _ in range(train.groups * train.attempts):
+            while not self._ready:
+                if self._following.done():
+                    self._following.result()
+                await self._ask()
+                await self._changed.wait()
+                self._changed.clear()
+            group = self._ready.popleft()
+            oldest = min(
+                (self._steps.get(version, -1 - train.staleness) for version, _ in group.sequences),
+                default=self._step,
+            )
+            if self._step - oldest > train.staleness:
+                batch.stale_groups += 1
+            else:
+                batch.offer(group, f"{self._name}-{self._step}")
+            self._taken = len(batch.groups)
+            if self._taken == train.groups:
+                break
+        if not batch.groups:
+            raise NoSignalError(batch.why_empty())
+        await self._ask()
+        return batch
+
+    async def _ask(self) -> None:
+        """Keeps as many groups under way as can be trained before they are too stale."""
+        train = self._train
+        ahead = train.staleness if train.steps is None else min(train.staleness, train.steps - self._step - 1)
+        while len(self._open) + len(self._ready) + self._taken < train.groups * (ahead + 1):
+            await self._request(next(self._order))
+
+    async def _request(self, assignment: Assignment) -> None:
+        self.asked += 1
+        name = f"{self._log.run_id}.{self.asked}"
+        names = [f"{name}.{sample}" for sample in range(self._train.group_size)]
+        self._open[name] = (cast(Role, assignment.role), names)
+        for sample, episode in enumerate(names):
+            event = Event(run_id=self._log.run_id, episode_id=episode)
+            spec = event.episode_requested.spec
+            spec.CopyFrom(assignment.spec)
+            spec.label, spec.sample = f"{self._name}/{self.asked}", sample
+            for policy in followers(spec):
+                policy.follow = self._name
+            await self._publisher.publish(event)

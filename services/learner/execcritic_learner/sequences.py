@@ -1,0 +1,50 @@
+"""Turns as training sequences. Each sampled token appears once, after the prompt that it was sampled from."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from execcritic.v1.turns_pb2 import Tokens
+
+
+@dataclass(frozen=True)
+class Turn:
+    prompt: list[int]
+    sampled: list[int]
+    logprobs: list[float] = field(default_factory=list)
+
+
+@dataclass
+class Sequence:
+    ids: list[int] = field(default_factory=list)
+    trained: list[int] = field(default_factory=list)
+    """The places in `ids` of the tokens that carry loss."""
+    logprobs: list[float] = field(default_factory=list)
+    """The sampler's, for those tokens."""
+    advantage: float = 1.0
+    temperature: float = 1.0
+    on_policy: bool = False
+    """It was sampled from the very weights that are about to be trained."""
+
+
+def whole_turns(stored: Iterable[Tokens]) -> Iterator[Turn]:
+    """The log holds only each prompt's new tokens."""
+    previous: list[int] = []
+    for tokens in stored:
+        turn = Turn(
+            [*previous[: tokens.reused], *tokens.prompt_ids], [*tokens.sampled_ids], [*tokens.logprobs]
+        )
+        previous = turn.prompt + turn.sampled
+        yield turn
+
+
+def merge(turns: Iterable[Turn]) -> list[Sequence]:
+    """A turn joins the one before if its prompt extends it. A template that rewrites history starts anew."""
+    sequences: list[Sequence] = []
+    for turn in turns:
+        if not sequences or turn.prompt[: len(sequences[-1].ids)] != sequences[-1].ids:
+            sequences.append(Sequence())
+        last = sequences[-1]
+        last.ids = turn.prompt + turn.sampled
+        last.trained += range(len(turn.prompt), len(last.ids))
+        last.logprobs += turn.logprobs
+    return sequences

@@ -1,0 +1,68 @@
+"""The learner. Its API starts, watches and stops jobs, each in processes of its own."""
+
+import asyncio
+import contextlib
+import os
+import uuid
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from execcritic import hosting
+from execcritic.bus.topics import LEARNER
+from execcritic.errors import InputError, OperationalError
+from execcritic.settings import Settings, as_environment
+from execcritic.v1 import services_pb2 as api
+from execcritic.v1.services_pb2_grpc import LearnerServiceServicer, add_LearnerServiceServicer_to_server
+from execcritic_learner.launch import RunningJob
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+def serve(settings: Settings) -> None:
+    hosting.serve(LEARNER, settings, _build)
+
+
+async def _build(host: hosting.Host, resources: contextlib.AsyncExitStack) -> hosting.Service:
+    learner = Learner(host.settings)
+    resources.push_async_callback(learner.stop_all)
+    add_LearnerServiceServicer_to_server(learner, host.server)
+    return hosting.Service("execcritic.v1.LearnerService", None)
+
+
+class Learner(LearnerServiceServicer):
+    def __init__(self, settings: Settings) -> None:
+        self._env = {**os.environ, **as_environment(settings, set(Settings.model_fields))}
+        self._jobs: dict[str, RunningJob] = {}
+
+    async def StartJob(self, request: api.StartJobRequest, context: Context) -> api.StartJobResponse:
+        try:
+            job = RunningJob(request.job)
+            await job.start(self._env)
+        except InputError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except (OperationalError, OSError) as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        self._jobs[job_id := uuid.uuid4().hex] = job
+        return api.StartJobResponse(job_id=job_id)
+
+    async def WatchJob(
+        self, request: api.WatchJobRequest, context: Context
+    ) -> AsyncIterator[api.WatchJobResponse]:
+        async for news in (await self._job(request.job_id, context)).watch():
+            yield news
+
+    async def StopJob(self, request: api.StopJobRequest, context: Context) -> api.StopJobResponse:
+        await (await self._job(request.job_id, context)).stop()
+        return api.StopJobResponse()
+
+    async def stop_all(self) -> None:
+        await asyncio.gather(*(job.stop() for job in self._jobs.values()))
+
+    async def _job(self, job_id: str, context: Context) -> RunningJob:
+        if job_id not in self._jobs:
+            await context.abort(
+                grpc.StatusCode.NOT_FOUND, "there is no such job. Start it again to resume it."
+            )
+        return self._jobs[job_id]

@@ -1,0 +1,110 @@
+"""The small server's model: its adapters, its batches, and the tokens of its conversations."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+from collections import OrderedDict
+from typing import Any
+
+import peft
+import torch
+
+from execcritic_learner import models
+from execcritic_learner.folders import Weights
+from execcritic_learner.serving.sampler import Sample, sample
+
+MAX_BATCH = 32
+GATHER_SECONDS = 0.1
+REMEMBERED_REPLIES = 4096
+
+Messages = list[dict[str, Any]]
+
+
+class Engine:
+    def __init__(self, base: str) -> None:
+        self.tokenizer = models.load_tokenizer(Weights(base))
+        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._model = models.load_base(base).to(self._device).eval()
+        self.base = base
+        self.context_tokens: int = self._model.config.get_text_config().max_position_embeddings
+        ends = self._model.generation_config.eos_token_id
+        self.stops = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        self.adapters: dict[str, str] = {}
+        self._waiting: list[tuple[str, Sample]] = []
+        self._turn = asyncio.Lock()
+        self._replies: OrderedDict[bytes, tuple[str, list[int]]] = OrderedDict()
+
+    def prompt(self, messages: Messages) -> tuple[str, list[int]]:
+        """A conversation that goes on keeps the ids that were sampled, which its text might not give back."""
+        text = self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        last = max((n + 1 for n, message in enumerate(messages) if message["role"] == "assistant"), default=0)
+        before, ids = self._replies.get(_digest(messages[:last]), ("", []))
+        if not text.startswith(before):
+            before, ids = "", []
+        return text, ids + self.tokenizer.encode(text[len(before) :], add_special_tokens=False)
+
+    def remember(self, messages: Messages, text: str, one: Sample) -> None:
+        self._replies[_digest(messages)] = (text + self.tokenizer.decode(one.ids), one.prompt + one.ids)
+        if len(self._replies) > REMEMBERED_REPLIES:
+            self._replies.popitem(last=False)
+
+    async def generate(self, adapter: str, one: Sample) -> None:
+        """Whoever gets the model samples for all who wait for the same weights."""
+        self._waiting.append((adapter, one))
+        try:
+            await asyncio.sleep(GATHER_SECONDS)
+            async with self._turn:
+                if not one.ids:
+                    others = [
+                        s for name, s in self._waiting if name == adapter and not s.ids and s is not one
+                    ]
+                    others.sort(key=lambda other: abs(len(other.prompt) - len(one.prompt)))
+                    await asyncio.to_thread(self._sample, adapter, [one, *others[: MAX_BATCH - 1]])
+        finally:
+            self._waiting = [entry for entry in self._waiting if entry[1] is not one]
+
+    async def load_adapter(self, name: str, path: str) -> None:
+        async with self._turn:
+            await asyncio.to_thread(self._load_adapter, _inner(name), path)
+            self.adapters[name] = path
+
+    async def unload_adapter(self, name: str) -> None:
+        async with self._turn:
+            del self.adapters[name]
+            self._model.delete_adapter(_inner(name))
+
+    async def reload(self, base: str) -> None:
+        async with self._turn:
+            self._model = (await asyncio.to_thread(models.load_base, base)).to(self._device).eval()
+            self.base = base
+            self.adapters.clear()
+
+    def _load_adapter(self, inner: str, path: str) -> None:
+        if isinstance(self._model, peft.PeftModel):
+            self._model.load_adapter(path, inner)
+        else:
+            self._model = peft.PeftModel.from_pretrained(self._model, path, inner)
+        self._model.eval()
+
+    def _sample(self, adapter: str, samples: list[Sample]) -> None:
+        with contextlib.ExitStack() as stack:
+            if adapter:
+                self._model.set_adapter(_inner(adapter))
+            elif self.adapters:
+                stack.enter_context(self._model.disable_adapter())
+            try:
+                sample(self._model, samples, self.stops)
+            except BaseException:
+                for one in samples:
+                    one.ids, one.logprobs = [], []
+                raise
+
+
+def _inner(name: str) -> str:
+    """torch allows no dot in a module's name."""
+    return f"a{name.encode().hex()}"
+
+
+def _digest(messages: Messages) -> bytes:
+    return hashlib.sha256(json.dumps([(m["role"], m["content"]) for m in messages]).encode()).digest()

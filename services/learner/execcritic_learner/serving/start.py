@@ -1,0 +1,66 @@
+"""`execcritic serve model`: whichever server fits the machine."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Sequence
+
+from execcritic.errors import InputError
+from execcritic.hosting import require_loopback
+from execcritic.settings import Settings
+from execcritic_learner.folders import Weights
+from execcritic_learner.launch import has_gpu, require_torch
+
+_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+
+
+def uses_vllm() -> bool:
+    return has_gpu() and bool(shutil.which("vllm"))
+
+
+def serve(model: str, listen: str, settings: Settings, extra: Sequence[str]) -> None:
+    """A checkpoint is served under the name that it was given by, beside its base model."""
+    require_loopback(listen)
+    weights, (host, _, port) = Weights.of(model), listen.rpartition(":")
+    if uses_vllm():
+        switches = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_SERVER_DEV_MODE": "1"}
+        os.execvpe(
+            "vllm", [*vllm_command(model, weights, host, port, settings), *extra], os.environ | switches
+        )
+    if extra:
+        raise InputError(
+            f"{' '.join(extra)} would go to vLLM, which needs a GPU and `vllm` on PATH. Leave it out."
+        )
+    require_torch()
+    asyncio.run(_serve_small(model, weights, host, int(port), settings.seed))
+
+
+def vllm_command(model: str, weights: Weights, host: str, port: str, settings: Settings) -> list[str]:
+    train = settings.train
+    command = ["vllm", "serve", weights.base, "--host", host, "--port", port]
+    # By default vLLM gives logprobs before the temperature, and adopts the model's own top-p.
+    command += ["--logprobs-mode", "processed_logprobs", "--generation-config", "vllm"]
+    if train.lora_rank or weights.adapter:
+        rank = next((rank for rank in _VLLM_RANKS if rank >= train.lora_rank), train.lora_rank)
+        command += ["--enable-lora", "--max-lora-rank", str(rank), "--max-loras", str(train.staleness + 2)]
+    named = (
+        ["--lora-modules", f"{model}={weights.adapter}"]
+        if weights.adapter
+        else ["--served-model-name", model]
+    )
+    return command + named
+
+
+async def _serve_small(model: str, weights: Weights, host: str, port: int, seed: int) -> None:
+    import torch
+    import uvicorn
+
+    from execcritic_learner.serving.engine import Engine
+    from execcritic_learner.serving.server import make_app
+
+    engine = Engine(weights.base)
+    if weights.adapter:
+        await engine.load_adapter(model, weights.adapter)
+    torch.manual_seed(seed)
+    app = make_app(engine, weights.base if weights.adapter else model)
+    await uvicorn.Server(uvicorn.Config(app, host, port, access_log=False)).serve()

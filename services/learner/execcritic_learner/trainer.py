@@ -1,0 +1,139 @@
+"""The DeepSpeed engine. Every rank calls each method with the same arguments."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence as Listed
+from pathlib import Path
+from typing import Any
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from transformers.integrations.deepspeed import HfDeepSpeedConfig
+
+from execcritic.errors import InputError
+from execcritic.training import TrainSettings
+from execcritic_learner import losses, models
+from execcritic_learner.folders import Weights
+from execcritic_learner.sequences import Sequence
+
+_SUMS = ("loss", "entropy", "importance_ratio", "truncated_fraction", "clip_fraction", "mismatch")
+# Under ZeRO, each rank must make as many passes as the others. This one carries no loss.
+_FILLER = Sequence([0, 0], [1], [0.0])
+
+
+class Trainer:
+    def __init__(self, weights: Weights, settings: TrainSettings) -> None:
+        self._settings = settings
+        self._rank, self._ranks = dist.get_rank(), dist.get_world_size()
+        config = {
+            "train_micro_batch_size_per_gpu": 1,
+            "gradient_accumulation_steps": 1,
+            "gradient_clipping": settings.gradient_clip,
+            "steps_per_print": 2**62,
+            "bf16": {"enabled": torch.cuda.is_available()},
+            "zero_optimization": {"stage": settings.zero_stage, "reduce_bucket_size": 1 << 24},
+        }
+        # While this lives, transformers shards a model as it loads it, so none has to fit on one GPU.
+        self._sharding = HfDeepSpeedConfig(config) if torch.cuda.is_available() else None  # type: ignore[no-untyped-call]
+        torch.manual_seed(settings.seed)
+        self.tokenizer = models.load_tokenizer(weights)
+        self._model = models.load_for_training(weights, settings.lora_rank).train()
+        if settings.recompute:
+            self._model.gradient_checkpointing_enable({"use_reentrant": False})
+        self._vocabulary = self._model.get_input_embeddings().num_embeddings
+        self._trainable = {name: p for name, p in self._model.named_parameters() if p.requires_grad}
+        optimizer = torch.optim.AdamW(
+            self._trainable.values(),
+            settings.learning_rate,
+            settings.betas,
+            weight_decay=settings.weight_decay,
+        )
+        self._engine: Any = deepspeed.initialize(model=self._model, optimizer=optimizer, config=config)[0]
+
+    def step(self, sequences: Listed[Sequence], policy_gradient: bool) -> dict[str, float]:
+        """Each update's loss is the mean over its trained tokens, on all ranks together."""
+        if any(max(sequence.ids) >= self._vocabulary for sequence in sequences):
+            raise InputError(
+                "the rollouts hold token ids that this model lacks. Train the model that sampled them."
+            )
+        started, sums = (
+            time.monotonic(),
+            defaultdict[str, Tensor](lambda: torch.zeros((), device=self._engine.device)),
+        )
+        updates = min(self._settings.updates, len(sequences)) if policy_gradient else 1
+        parts = [sequences[start::updates] for start in range(updates)]
+        shares = [self._share(part) for part in parts]
+        with torch.no_grad():
+            before = [[self._logprobs(s)[0] if n else None for s in share] for n, share in enumerate(shares)]
+        for part, share, earlier in zip(parts, shares, before, strict=True):
+            scale = self._ranks / _tokens(part)
+            for place, (sequence, before_T) in enumerate(zip(share, earlier, strict=True)):
+                self._engine.set_gradient_accumulation_boundary(place == len(share) - 1)
+                logprobs_T, entropy = self._logprobs(sequence)
+                loss, more = -logprobs_T.sum(), dict[str, Tensor]()
+                if policy_gradient:
+                    start_T = logprobs_T.detach() if before_T is None else before_T
+                    loss, more = losses.policy_loss(logprobs_T, start_T, sequence, self._settings)
+                self._engine.backward(loss * (0.0 if sequence is _FILLER else scale))
+                self._engine.step()
+                for name, value in {"loss": loss, "entropy": entropy, **more}.items():
+                    sums[name] += value.detach() * (sequence is not _FILLER)
+        return self._metrics(sequences, sums, policy_gradient, time.monotonic() - started)
+
+    def save(self, checkpoint: Path, weights: Path) -> None:
+        """The engine's state to resume from, and weights that transformers and vLLM load."""
+        self._engine.save_checkpoint(
+            str(checkpoint), "engine", save_latest=False, exclude_frozen_parameters=True
+        )
+        state = {}
+        for name, parameter in self._trainable.items():
+            with deepspeed.zero.GatheredParameters([parameter], enabled=self._settings.zero_stage == 3):
+                if self._rank == 0:
+                    state[name] = parameter.detach().to("cpu", copy=True)
+        if self._rank == 0:
+            if not self._settings.lora_rank:
+                state = {
+                    n: b
+                    for n, b in self._model.state_dict().items()
+                    if n in dict(self._model.named_buffers())
+                } | state
+            self._model.save_pretrained(weights, state_dict=state)
+            self.tokenizer.save_pretrained(weights)
+        dist.barrier()
+
+    def restore(self, checkpoint: Path) -> None:
+        self._engine.load_checkpoint(str(checkpoint), "engine", load_module_strict=False)
+        for group in self._engine.optimizer.param_groups:
+            group["lr"] = self._settings.learning_rate
+
+    def _logprobs(self, sequence: Sequence) -> tuple[Tensor, Tensor]:
+        return losses.token_logprobs(self._engine, sequence, self._engine.device)
+
+    def _share(self, sequences: Listed[Sequence]) -> list[Sequence]:
+        ordered = sorted(sequences, key=lambda sequence: -len(sequence.ids))
+        return [*ordered, *[_FILLER] * (-len(ordered) % self._ranks)][self._rank :: self._ranks]
+
+    def _metrics(
+        self, sequences: Listed[Sequence], sums: dict[str, Tensor], policy_gradient: bool, seconds: float
+    ) -> dict[str, float]:
+        names = _SUMS if policy_gradient else _SUMS[:2]
+        totals = torch.stack([sums[name] for name in names])
+        dist.all_reduce(totals)
+        tokens = _tokens(sequences)
+        metrics = {name: total / tokens for name, total in zip(names, totals.tolist(), strict=True)}
+        if fresh := _tokens([sequence for sequence in sequences if sequence.on_policy]):
+            metrics["mismatch"] *= tokens / fresh
+        else:
+            metrics.pop("mismatch", None)
+        return {
+            **metrics,
+            "gradient_norm": float(self._engine.get_global_grad_norm() or 0),
+            "trained_tokens": tokens,
+            "tokens_per_second": sum(len(sequence.ids) for sequence in sequences) / seconds,
+        }
+
+
+def _tokens(sequences: Listed[Sequence]) -> int:
+    return sum(len(sequence.trained) for sequence in sequences)

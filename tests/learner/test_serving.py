@@ -1,0 +1,148 @@
+"""The small model server, and the loss against what it samples."""
+
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import openai
+import peft
+import pytest
+import torch
+import uvicorn
+
+from execcritic.errors import OperationalError
+from execcritic.settings import Endpoint, Settings
+from execcritic.training import TrainSettings
+from execcritic_cli.stack.processes import free_addresses
+from execcritic_learner import losses, models
+from execcritic_learner.folders import Weights
+from execcritic_learner.sequences import Sequence, Turn, merge
+from execcritic_learner.serving.engine import Engine
+from execcritic_learner.serving.loader import Loader
+from execcritic_learner.serving.sampler import Sample
+from execcritic_learner.serving.server import make_app
+from execcritic_learner.serving.start import vllm_command
+from support import wait_until
+from tiny import make_model
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return str(make_model(tmp_path_factory.mktemp("tiny"), ["ab"]))
+
+
+@pytest.fixture
+def url(base):
+    (address,) = free_addresses(1)
+    port = int(address.partition(":")[2])
+    server = uvicorn.Server(uvicorn.Config(make_app(Engine(base), "tiny"), port=port, log_level="error"))
+    threading.Thread(target=server.run, daemon=True).start()
+    wait_until(lambda: server.started)
+    yield f"http://{address}/v1"
+    server.should_exit = True
+
+
+def ask(url, model, text, **options):
+    client = openai.OpenAI(base_url=url, api_key="none")
+    reply = client.chat.completions.create(
+        model=model, messages=[{"role": "user", "content": text}], **options
+    )
+    choice = reply.choices[0]
+    return Turn(
+        reply.prompt_token_ids, choice.token_ids, [entry.logprob for entry in choice.logprobs.content]
+    )
+
+
+def test_the_trainer_gives_the_samplers_logprobs_under_every_kind_of_weights(url, base, tmp_path):
+    config = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False, task_type="CAUSAL_LM")
+    adapted = peft.get_peft_model(models.load_base(base), config)
+    adapted.save_pretrained(tmp_path / "adapter")
+    adapted.merge_and_unload().save_pretrained(tmp_path / "whole")
+    loader = Loader(Endpoint(url=url))
+    for number, name in enumerate(
+        (base, tmp_path / "adapter", base, tmp_path / "whole", tmp_path / "adapter")
+    ):
+        weights = Weights.of(str(name))
+        served, model = loader.load(weights, f"job.{number}"), models.load_for_training(weights, 0)
+        with ThreadPoolExecutor(6) as pool:
+            asked = [
+                pool.submit(ask, url, served, "x" * (n // 2), temperature=0.5, max_tokens=3 + n)
+                for n in range(6)
+            ]
+        for (row,) in (merge([turn.result()]) for turn in asked):
+            row.temperature = 0.5
+            assert losses.token_logprobs(model, row, CPU)[0].tolist() == pytest.approx(row.logprobs, abs=1e-4)
+    loader.unload("job.4")
+    loader.unload("job.4")
+    with pytest.raises(openai.NotFoundError):
+        ask(url, "job.4", "x")
+    with pytest.raises(OperationalError, match="did not load"):
+        loader.load(Weights(base, str(tmp_path / "absent")), "job.9")
+
+
+def test_a_prompt_that_does_not_fit(url):
+    with pytest.raises(openai.BadRequestError, match="maximum context length"):
+        ask(url, "tiny", "x" * 3000)
+
+
+def test_the_next_prompt_holds_the_sampled_ids_and_not_their_text_tokenised_again(base):
+    engine, messages = Engine(base), [{"role": "user", "content": "q"}]
+    a, b, ab, end, newline = engine.tokenizer.convert_tokens_to_ids(["a", "b", "ab", "</s>", "Ċ"])
+    text, prompt = engine.prompt(messages)
+    messages.append({"role": "assistant", "content": "ab"})
+    engine.remember(messages, text, Sample(prompt, 9, 1, [a, b, end]))
+    after = engine.prompt([*messages, messages[0]])[1]
+    assert engine.tokenizer.encode("ab") == [ab]
+    assert after[len(prompt) :][:4] == [a, b, end, newline]
+    (row,) = merge([Turn(prompt, [a, b, end]), Turn(after, [end])])
+    assert [row.ids[at] for at in row.trained] == [a, b, end, end]
+
+
+@pytest.mark.parametrize(("sampler", "ratio"), [(-0.1269, 1), (-0.3133, 1.205)])
+def test_a_logprob_from_before_the_temperature_shows_as_a_mismatch(sampler, ratio):
+    row = Sequence([0, 0], [1], [sampler], temperature=0.5, on_policy=True)
+    logprobs, _ = losses.token_logprobs(
+        lambda **_: SimpleNamespace(logits=torch.tensor([[[1.0, 0]]])), row, CPU
+    )
+    _, sums = losses.policy_loss(logprobs, logprobs, row, TrainSettings())
+    assert (logprobs.item(), sums["importance_ratio"].item()) == pytest.approx((-0.1269, ratio), abs=1e-3)
+    assert (sums["mismatch"].item() > TrainSettings().mismatch_limit) == (ratio != 1)
+
+
+@pytest.mark.parametrize("advantage", [0.7, -0.4])
+def test_the_loss_and_its_gradients_match_a_plain_version_that_goes_token_by_token(base, advantage):
+    model = models.load_base(base)
+    turns = [Turn([5, 6], [7, 8, 9], [-9.0, -5.5, -4.0]), Turn([5, 6, 7, 8, 9, 10], [11, 12], [-5.0, -6.0])]
+    shifts = [0.0, 0.5, -0.5, 0.1, -0.1]
+
+    expected, befores = 0, []
+    for turn in turns:
+        for n, token in enumerate(turn.sampled):
+            logits = model(torch.tensor([turn.prompt + turn.sampled[:n]])).logits[0, -1] / 0.8
+            now = logits[token] - logits.logsumexp(0)
+            befores.append(before := now.item() + shifts[len(befores)])
+            ratio, weight = (now - before).exp(), min(math.exp(before - turn.logprobs[n]), 2)
+            clipped = ratio > 1.28 if advantage > 0 else ratio < 0.8
+            expected -= weight * advantage * ((1.28 if advantage > 0 else 0.8) if clipped else ratio)
+
+    (row,) = merge(turns)
+    row.advantage, row.temperature = advantage, 0.8
+    loss, sums = losses.policy_loss(
+        losses.token_logprobs(model, row, CPU)[0], torch.tensor(befores), row, TrainSettings()
+    )
+    assert (sums["clip_fraction"].item(), sums["truncated_fraction"].item() > 0) == (1, True)
+    gradients = [torch.autograd.grad(value, list(model.parameters())) for value in (loss, expected)]
+    torch.testing.assert_close((loss, gradients[0]), (expected, gradients[1]), atol=1e-5, rtol=1e-4)
+
+
+def test_vllm_is_asked_for_the_logprobs_that_the_trainer_computes():
+    command = " ".join(vllm_command("job", Weights("base", "/adapter"), "127.0.0.1", "1", Settings()))
+    for flags in (
+        "--logprobs-mode processed_logprobs",
+        "--generation-config vllm",
+        "--lora-modules job=/adapter",
+    ):
+        assert flags in command
