@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from execcritic.protocol.results import Result
 from execcritic.settings import Settings
+from execcritic.training import TrainSettings
 from execcritic.v1 import episodes_pb2 as pb
 
 ROOT = Path(__file__).parents[1]
@@ -22,7 +23,8 @@ def settings_of(model):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("settings", list(settings_of(Settings))),
+        ("settings", [name for name in settings_of(Settings) if name not in TrainSettings.model_fields]),
+        ("training", list(TrainSettings.model_fields)),
         ("logs", list(Result.__annotations__)),
         (
             "protocol",

@@ -14,7 +14,7 @@ MAX_JSON_CHARS = 1 << 30
 TABLES = (".jsonl", ".json", ".parquet")
 PATCHES = (".patch", ".diff")
 
-_ID_KEYS = ("instance_id", "metadata", "number", "problem_statement", "model_patch")
+_ID_KEYS = ("instance_id", "metadata", "number", "problem_statement", "model_patch", "messages")
 _DATA_SET = re.compile(r"([\w-][\w.-]*/[\w.-]+)(?::(.+))?")
 
 Placed = tuple[str, object]

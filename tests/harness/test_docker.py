@@ -9,7 +9,7 @@ from execcritic.v1.tasks_pb2 import Answers, ContainerImage
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.sandbox.interface import SandboxError
 from probes import BASE, BUG, CASE, FIXED, GOLD, source
-from support import write_tree
+from support import write_rows, write_tree
 
 ACTIVATE = "export PATH=/opt/miniconda3/envs/testbed/bin:$PATH CONDA_DEFAULT_ENV=$1\n"
 
@@ -91,3 +91,26 @@ def test_the_containers_of_a_killed_harness_are_removed_by_the_next(open_docker,
 def test_no_engine(open_docker, tmp_path):
     with pytest.raises(OperationalError, match=r"cannot reach Docker.*DOCKER_HOST"):
         open_docker(f"unix://{tmp_path}/none")
+
+
+def test_a_published_row_is_graded_through_the_command(alone, stand_in, tmp_path):
+    image = publish(stand_in, "swerebench/calc:1", "/calc")
+    row = {
+        "instance_id": "calc-1",
+        "problem_statement": "add subtracts",
+        "repo": "org/calc",
+        "image_name": image.name,
+    }
+    row |= {"patch": GOLD, "test_patch": CASE.patch, "FAIL_TO_PASS": CASE.names, "parent_commit": "base"}
+    row["install_config"] = {"base_image_name": "python", "test_cmd": ["python -m unittest"]}
+    arguments = [
+        "grade",
+        write_rows(tmp_path / "rows.jsonl", row),
+        "--patches",
+        "gold",
+        "--out",
+        tmp_path / "log",
+    ]
+    before = set(stand_in.containers)
+    assert "Resolved: 1 of 1" in alone(*arguments, "--sandbox", "docker", DOCKER_HOST=stand_in.url)
+    assert set(stand_in.containers) == before

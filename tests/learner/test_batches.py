@@ -1,5 +1,6 @@
 """From events to sequences and advantages."""
 
+import json
 from itertools import pairwise
 
 import pytest
@@ -14,9 +15,10 @@ from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
 from execcritic.v1.turns_pb2 import Tokens
 from execcritic_learner.batches import NoSignalError, recorded_batches
-from execcritic_learner.chats import Chat, chat_batches, chat_turns
+from execcritic_learner.chats import Chat, chat_batches, chat_turns, read_chats
 from execcritic_learner.groups import Played, make_group
 from execcritic_learner.sequences import Turn, merge, whole_turns
+from support import write_rows
 from tiny import TEMPLATE, make_tokenizer
 
 IDS = st.lists(st.integers(0, 2), min_size=1, max_size=4)
@@ -117,6 +119,13 @@ def test_sft_trains_on_replies_alone_whatever_the_template_does_with_reasoning(
     merged = merge(chat_turns(Chat(messages=MESSAGES), tokenizer, reasoning))
     assert tokenizer.decode([row.ids[at] for row in merged for at in row.trained]) == trained
     assert len(merged) == rows
+
+
+def test_a_file_of_chats(tmp_path):
+    rows = [{"messages": MESSAGES}, {"messages": json.dumps(MESSAGES), "tools": "[]", "metadata": {"id": 1}}]
+    assert (
+        read_chats([write_rows(tmp_path / "c.jsonl", *rows)], ["test"], True) == [Chat(messages=MESSAGES)] * 2
+    )
 
 
 def test_sft_refuses_tool_calls_that_the_template_would_drop():

@@ -39,6 +39,7 @@ def test_an_episode(cli, models, tmp_path, project):
     assert (row["round0_resolved"], row["resolved"], row["passes_on_gold"]) == (False, True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("project", PROJECTS)
 def test_the_oracle_and_a_bare_test_patch(cli, tmp_path, project):
     task = task_of(project, tmp_path / "repo")

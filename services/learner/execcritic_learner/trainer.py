@@ -131,7 +131,8 @@ class Trainer:
             **metrics,
             "gradient_norm": float(self._engine.get_global_grad_norm() or 0),
             "trained_tokens": tokens,
-            "tokens_per_second": sum(len(sequence.ids) for sequence in sequences) / seconds,
+            "tokens": (read := sum(len(sequence.ids) for sequence in sequences)),
+            "tokens_per_second": read / seconds,
         }
 
 

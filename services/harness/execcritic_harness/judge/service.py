@@ -1,5 +1,6 @@
 """The judge. It reads episodes and answers, and writes judgements. No agent can read any of the three."""
 
+import asyncio
 import contextlib
 import logging
 from functools import reduce
@@ -20,6 +21,7 @@ from execcritic.settings import Settings
 from execcritic.text import encodable
 from execcritic.v1 import events_pb2 as ev
 from execcritic.v1 import services_pb2 as api
+from execcritic.v1.episodes_pb2 import Bundle, EpisodeSpec
 from execcritic.v1.services_pb2_grpc import JudgeServiceServicer, add_JudgeServiceServicer_to_server
 from execcritic_harness.executor import Executor
 from execcritic_harness.judge.checking import check_task
@@ -28,6 +30,8 @@ from execcritic_harness.judge.scoring import Scorer
 from execcritic_harness.sandbox.locate import open_sandbox
 
 Duty = Literal["oracle", "judge"]
+
+ORACLES_KEPT = 1024
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +51,7 @@ class Judge(JudgeServiceServicer):
     def __init__(self, host: hosting.Host, executor: Executor) -> None:
         self._publisher = host.publisher
         self._executor = executor
+        self._oracles: dict[object, asyncio.Task[Bundle | None]] = {}
         self.answers = Table(host.settings.kafka, "answers")
         self.dispatcher = Dispatcher(
             host.settings.kafka,
@@ -75,6 +80,17 @@ class Judge(JudgeServiceServicer):
                 await steps.advance(_due(state), do)
                 state = reduce(fold, inbox.take(), state)
 
+    async def _oracle(self, spec: EpisodeSpec, hidden: HiddenTests) -> Bundle | None:
+        """The episodes of a group all ask for the same one, at once."""
+        key = (spec.task_sha256, spec.answers_sha256, spec.seed, spec.rules.test_seconds)
+        known = self._oracles.pop(key, None)
+        if not known or (known.done() and known.exception()):
+            known = asyncio.create_task(hidden.oracle(spec.seed))
+        self._oracles[key] = known
+        if len(self._oracles) > ORACLES_KEPT:
+            del self._oracles[next(iter(self._oracles))]
+        return await asyncio.shield(known)
+
     async def _conclude(self, duty: Duty, inbox: Inbox, state: State) -> ev.Event:
         event = inbox.event()
         outcome = event.oracle_chosen if duty == "oracle" else event.episode_judged
@@ -86,7 +102,7 @@ class Judge(JudgeServiceServicer):
             environment = await self._executor.environments.get(state.task.recipe)
             hidden = HiddenTests(self._executor, environment, answers, state.spec.rules.test_seconds)
             if duty == "oracle":
-                if bundle := await hidden.oracle(state.spec.seed):
+                if bundle := await self._oracle(state.spec, hidden):
                     event.oracle_chosen.bundle.CopyFrom(bundle)
                 return event
             judged = event.episode_judged
