@@ -31,8 +31,8 @@ COMMAND = (sys.executable, "-m", "execcritic_cli")
 SEED = 1
 
 SFT = {"examples": 4, "learning_rate": 1e-3, "checkpoint_steps": 1000}
-SFT_STEPS = {"test": 40, "repair": 40}
-GRPO = {"groups": 4, "group_size": 6, "learning_rate": 1e-4, "staleness": 0, "steps": 6}
+SFT_STEPS = {"test": 24, "repair": 24}
+GRPO = {"groups": 3, "group_size": 6, "learning_rate": 7e-5, "staleness": 0, "steps": 5}
 HELD_OUT_TASKS = 32
 SAMPLES = 2
 T_975_OF_31 = 2.04
@@ -119,7 +119,7 @@ def measure(study: Study, controls: bool) -> dict[str, Any]:
         shutil.copytree(sft, study.folder / "longer", dirs_exist_ok=True)
         longer = study.sft("longer", steps + steps_of_same_compute(sft, grpo))
         rewards |= {
-            "longer_sft": study.rewards("longer", longer),
+            "longer_sft": study.rewards("longer", longer, samples=1),
             "base": study.rewards("base", MODEL, samples=1),
         }
     gains = [rewards["grpo"][task] - before for task, before in rewards["sft"].items()]

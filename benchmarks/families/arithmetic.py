@@ -1,4 +1,4 @@
-"""A family of two-line repositories in which one operator is wrong, and a teacher who is often wrong too."""
+"""Two-line repositories in which one operator is wrong, and a teacher who often takes today for right."""
 
 import json
 import operator
@@ -49,7 +49,7 @@ class Bug:
     def issue(self) -> str:
         return (
             f"{self.call} gives {self.value(self.wrong)}, as m.py has a {self.wrong} b. "
-            f"It should give the {_OPERATORS[self.right][0]}, {self.value(self.right)}."
+            f"It should be a {self.right} b, which gives {self.value(self.right)}."
         )
 
     def source(self, sign: str) -> str:
@@ -71,7 +71,7 @@ class Bug:
         }
 
     def lesson(self, role: str, right: bool) -> dict[str, Any]:
-        """A wrong test asserts what the code does today, and a wrong fix puts in the third operator."""
+        """A wrong test asserts what the code does today, and a wrong fix writes today's code again."""
         if role == "test":
             text = _TEST.format(self.call, self.value(self.right if right else self.wrong))
             submission = {"command": "python -m unittest test_m", "contract": contract("test_m.T.test")}
@@ -80,7 +80,7 @@ class Bug:
                 f"<submit_test>{_json(submission)}</submit_test>",
             ]
         else:
-            sign = self.right if right else next(s for s in _OPERATORS if s not in (self.right, self.wrong))
+            sign = self.right if right else self.wrong
             replies = [f"<bash>sed -i 's/a . b/a {sign} b/' m.py</bash>"]
         policy, rules = Policy(text_actions=True, system_prompt=PROMPTS[role]), Rules(**RULES).message()
         briefing = Briefing(policy=policy, rules=rules, issue=self.issue, runner="unittest")

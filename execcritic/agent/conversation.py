@@ -3,7 +3,7 @@
 from string import Template
 
 from execcritic.agent.actions import text_instructions
-from execcritic.agent.hints import HINTS
+from execcritic.agent.hints import ANY_RUNNER, HINTS
 from execcritic.agent.role import AgentRole
 from execcritic.protocol.names import refusal_name, verdict_name
 from execcritic.protocol.rules import Rules
@@ -50,7 +50,7 @@ class Conversation:
             {name: getattr(briefing.rules, name) for name in Rules.model_fields},
             runner=briefing.runner,
             test_command=briefing.test_command,
-            **HINTS[briefing.runner]._asdict(),
+            **HINTS.get(briefing.runner, ANY_RUNNER)._asdict(),
         )
         if briefing.policy.text_actions and not briefing.policy.system_prompt:
             system += f"\n{text_instructions(self.role)}"

@@ -10,6 +10,7 @@ class Hint(NamedTuple):
     runner_note: str = ""
 
 
+ANY_RUNNER = Hint("TESTS", "that the runner reports")
 _DOTTED = Hint("TESTS", "package.test_io.ReadTests.test_empty")
 _JAVASCRIPT = Hint("FILES", "src/io.test.js > read > gives nothing for an empty file")
 

@@ -48,7 +48,7 @@ mkdir -p {CACHES}"""
 
 # SWE-bench's images, and those made in their way, keep the project's Python in this conda environment.
 _ADOPT = f"""set -e
-for conda in /opt/miniconda3 /opt/conda /root/miniconda3; do
+for conda in /opt/miniconda3 /opt/conda; do
   if [ -d $conda/envs/testbed ]; then set +e; . $conda/bin/activate testbed; set -e; break; fi
 done
 env -0 > {EXCHANGE}/env

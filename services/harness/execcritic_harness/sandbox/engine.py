@@ -138,7 +138,7 @@ class Container:
     def exit_code(self, command: str) -> int | None:
         """None while it runs."""
         state = self._api.exec_inspect(command)
-        if not state["Running"] and not state["Pid"]:
+        if not (state["Running"] or state["Pid"]) and state["ExitCode"] in (None, 126, 127, 128):
             raise SandboxError("Docker could not start bash in the container. The image must hold /bin/bash.")
         return None if state["Running"] else int(state["ExitCode"])
 

@@ -88,7 +88,7 @@ class Outcome:
 
 
 def script_of(job: Job) -> str:
-    return f"[ -x {REPO} ] || chmod u+rwx {REPO}; cd {REPO} || exit; {job.script}\n"
+    return f"umask 022; [ -x {REPO} ] || chmod u+rwx {REPO}; cd {REPO} || exit; {job.script}\n"
 
 
 def env_of(job: Job, image: Image) -> dict[str, str]:
