@@ -1,11 +1,12 @@
+import os
 import subprocess
 import tarfile
 
 import pytest
 
-from execcritic.v1.tasks_pb2 import GitCommit, Sdist
+from execcritic.v1.tasks_pb2 import GitCommit, Recipe, Sdist
 from execcritic_cli.snapshots import snapshot
-from execcritic_harness.environments.sources import BuildError
+from execcritic_harness.environments.sources import BuildError, materialise
 from support import CALC, PROJECT, write_tree
 
 SETUP = """from setuptools import setup
@@ -75,6 +76,17 @@ def test_a_git_base_holds_nothing_of_later_commits(bench, tmp_path):
 def test_a_recipe_that_cannot_work_names_its_cause(bench, project, fields, said):
     with pytest.raises(BuildError, match=said):
         bench.build(project, **fields)
+
+
+@pytest.mark.parametrize(
+    ("requirement", "file"),
+    [("six==1.16.0", "six.py"), ("py==1.4.0", "setup.py"), ("chardet==5.2.0", "setup.cfg")],
+)
+def test_unpacking_an_sdist_leaves_the_umask_alone(bench, tmp_path, requirement, file):
+    os.umask(before := os.umask(0o022))
+    materialise(Recipe(sdist=Sdist(requirement=requirement)), tmp_path / "repo", bench.settings)
+    assert os.umask(before) == before
+    assert (tmp_path / "repo" / file).is_file()
 
 
 def test_an_sdist_must_match_its_hash(bench):

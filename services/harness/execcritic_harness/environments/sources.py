@@ -64,14 +64,24 @@ def _sdist(sdist: Sdist, repo: Path) -> None:
             f"the package index gave no sdist for {sdist.requirement}. Check the name, the version, "
             "and that this machine reaches the index."
         )
-    with tempfile.TemporaryDirectory(dir=repo.parent) as downloads:
-        try:
-            finder.download_and_unpack(found.link, repo, downloads)
-        except unearth.errors.UnpackError as error:
-            raise BuildError(f"cannot download {sdist.requirement}: {error}") from None
-        digest = hashlib.sha256(next(Path(downloads).iterdir()).read_bytes()).hexdigest()
-    if sdist.sha256 and digest != sdist.sha256:
+    try:
+        with finder.session.get_stream(found.link.normalized) as response:
+            response.raise_for_status()
+            data = b"".join(response.iter_bytes())
+    except Exception as error:  # unearth lets its HTTP library's errors through.
+        raise BuildError(f"cannot download {sdist.requirement}: {error}") from None
+    if sdist.sha256 and (digest := hashlib.sha256(data).hexdigest()) != sdist.sha256:
         raise BuildError(f"the sdist of {sdist.requirement} has SHA-256 {digest}, not {sdist.sha256}.")
+    # unearth's own unpacking leaves the whole process with a umask of 0.
+    with tempfile.TemporaryDirectory(dir=repo.parent) as scratch:
+        (archive := Path(scratch, "sdist" + Path(found.link.filename).suffix)).write_bytes(data)
+        if archive.suffix == ".zip":
+            shutil.unpack_archive(archive, Path(scratch, "files"))
+        else:
+            with tarfile.open(archive) as tar:
+                unpack(tar, Path(scratch, "files"))
+        top = list(Path(scratch, "files").iterdir())
+        (top[0] if len(top) == 1 and not top[0].is_symlink() else top[0].parent).rename(repo)
 
 
 def _git(base: GitCommit, repo: Path, seconds: int) -> None:
