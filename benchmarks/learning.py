@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import random
-import shutil
 import statistics
 import subprocess
 import sys
@@ -28,11 +27,12 @@ from support import read_rows, wait_until, write_rows
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = (sys.executable, "-m", "execcritic_cli")
-SEED = 1
+SEED = 2
 
-SFT = {"examples": 4, "learning_rate": 1e-3, "checkpoint_steps": 1000}
-SFT_STEPS = {"test": 24, "repair": 24}
-GRPO = {"groups": 3, "group_size": 6, "learning_rate": 7e-5, "staleness": 0, "steps": 5}
+SFT = {"examples": 2, "learning_rate": 1.5e-3, "warmup_steps": 4, "decay": True, "checkpoint_steps": 1000}
+SFT_STEPS = {"test": 70, "repair": 50}
+GRPO = {"groups": 4, "group_size": 6, "learning_rate": 1.5e-4, "warmup_steps": 3, "staleness": 0}
+GRPO_STEPS = {"test": 8, "repair": 8}
 HELD_OUT_TASKS = 32
 SAMPLES = 2
 T_975_OF_31 = 2.04
@@ -68,8 +68,8 @@ class Study:
         env = os.environ | {f"EXECCRITIC_{name.upper()}": value for name, value in settings.items()}
         subprocess.run([*COMMAND, *map(str, arguments)], env=env, stdout=sys.stderr, check=True)
 
-    def sft(self, out: str, steps: int) -> Path:
-        flags = ["--from", self.lessons, "--model", MODEL, "--out", self.folder / out]
+    def sft(self, out: str, start: object, steps: int) -> Path:
+        flags = ["--from", self.lessons, "--model", start, "--out", self.folder / out]
         self.command("train", "sft", *flags, steps=steps, seed=SEED, **SFT)
         return self.folder / out
 
@@ -84,7 +84,7 @@ class Study:
             "--out",
             self.folder / "grpo",
         ]
-        self.command("train", "grpo", self.tasks, *flags, seed=SEED, **GRPO)
+        self.command("train", "grpo", self.tasks, *flags, seed=SEED, steps=GRPO_STEPS[self.role], **GRPO)
         return self.folder / "grpo"
 
     def rewards(self, name: str, model: object, samples: int = SAMPLES) -> dict[str, float]:
@@ -111,13 +111,12 @@ def steps_of_same_compute(sft: Path, grpo: Path) -> int:
 
 
 def measure(study: Study, controls: bool) -> dict[str, Any]:
-    started, steps = time.monotonic(), SFT_STEPS[study.role]
-    sft = study.sft("sft", steps)
+    started = time.monotonic()
+    sft = study.sft("sft", MODEL, SFT_STEPS[study.role])
     grpo = study.grpo(sft)
     rewards = {"sft": study.rewards("sft", sft), "grpo": study.rewards("grpo", grpo)}
     if controls:
-        shutil.copytree(sft, study.folder / "longer", dirs_exist_ok=True)
-        longer = study.sft("longer", steps + steps_of_same_compute(sft, grpo))
+        longer = study.sft("longer", sft, steps_of_same_compute(sft, grpo))
         rewards |= {
             "longer_sft": study.rewards("longer", longer, samples=1),
             "base": study.rewards("base", MODEL, samples=1),

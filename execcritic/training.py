@@ -16,6 +16,8 @@ class TrainSettings(BaseModel):
     max_tokens: int = Field(default=65_536, ge=2)
 
     learning_rate: float = Field(default=1e-6, ge=0)
+    warmup_steps: int = Field(default=0, ge=0)
+    decay: bool = False
     betas: tuple[float, float] = (0.9, 0.98)
     weight_decay: float = Field(default=0.1, ge=0)
     gradient_clip: float = Field(default=1.0, gt=0)
@@ -47,3 +49,11 @@ class TrainSettings(BaseModel):
         if self.keep_checkpoints < self.staleness + 2:
             raise ValueError("keep_checkpoints must be at least staleness + 2: episodes still use those")
         return self
+
+    def rate_at(self, step: int) -> float:
+        """The learning rate of a step, which counts from 1. With no last step there is no decay."""
+        rising = step / (self.warmup_steps + 1)
+        falling = 1.0
+        if self.decay and self.steps:
+            falling = (self.steps - step + 1) / max(self.steps - self.warmup_steps, 1)
+        return self.learning_rate * min(rising, falling, 1)

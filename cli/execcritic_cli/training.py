@@ -16,7 +16,7 @@ import typer
 from execcritic.bus.topics import HARNESS, JUDGE, LEARNER
 from execcritic.errors import InputError, OperationalError
 from execcritic.inputs.tasks import TaskRow
-from execcritic.protocol.names import Role
+from execcritic.protocol.names import Role, roles_of
 from execcritic.rpc import CHANNEL_OPTIONS
 from execcritic.settings import Settings, as_environment
 from execcritic.v1 import services_pb2 as api
@@ -56,7 +56,7 @@ async def run_live(
     job: api.TrainingJob, rows: Sequence[TaskRow], candidates: Path | None, settings: Settings
 ) -> None:
     require_torch()
-    roles: list[Role] = [role for role in AGENT_OF if job.role in (role, "both")]
+    roles = roles_of(job.role)
     url = settings.endpoint(roles[0]).url
     if not url and not uses_vllm():
         settings = settings.model_copy(update={"actions": "text"})

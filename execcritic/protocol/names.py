@@ -1,7 +1,7 @@
 """What things are called: seats, content hashes, and the words that files use for the enums."""
 
 import hashlib
-from typing import Literal
+from typing import Literal, get_args
 
 from google.protobuf.message import Message
 
@@ -32,6 +32,11 @@ def test_seat(index: int) -> str:
 
 def role_of(seat: str) -> Role:
     return "repair" if seat == REPAIR_SEAT else "test"
+
+
+def roles_of(choice: str) -> list[Role]:
+    """`choice` is a role, or `both`."""
+    return [role for role in get_args(Role) if choice in (role, "both")]
 
 
 def ending_name(ending: pb.Ending.ValueType) -> str:

@@ -19,7 +19,7 @@ import deepspeed
 import torch.distributed as dist
 
 from execcritic.errors import InputError, OperationalError, as_operational, require_space
-from execcritic.protocol.names import Role
+from execcritic.protocol.names import roles_of
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.rollouts import write_whole
 from execcritic.settings import load_settings
@@ -116,7 +116,9 @@ def _lead(job: TrainingJob, settings: TrainSettings, folder: JobFolder) -> None:
         batches = live.batches() if live else islice(_recorded(job, settings, trainer), step, None)
         for batch in islice(batches, None if settings.steps is None else max(settings.steps - step, 0)):
             step += 1
-            row = {"step": step, **batch.facts(), **_everyone(trainer, "step", batch.sequences, grpo)}
+            _everyone(trainer, "set_rate", rate := settings.rate_at(step))
+            metrics = _everyone(trainer, "step", batch.sequences, grpo)
+            row = {"step": step, "learning_rate": rate, **batch.facts(), **metrics}
             _require_agreement(row.get("mismatch", 0), settings)
             folder.record(row)
             charts.add(row)
@@ -131,7 +133,7 @@ def _lead(job: TrainingJob, settings: TrainSettings, folder: JobFolder) -> None:
 
 def _recorded(job: TrainingJob, settings: TrainSettings, trainer: Trainer) -> Iterator[Batch]:
     sources = [Path(source) for source in job.sources]
-    roles: list[Role] = [role for role in ("test", "repair") if job.role in (role, "both")]
+    roles = roles_of(job.role)
     if job.method == TrainingJob.METHOD_SFT:
         return chats.chat_batches(
             chats.read_chats(sources, roles, settings.only_successes), trainer.tokenizer, settings

@@ -105,8 +105,11 @@ class Trainer:
 
     def restore(self, checkpoint: Path) -> None:
         self._engine.load_checkpoint(str(checkpoint), "engine", load_module_strict=False)
+        self.set_rate(self._settings.learning_rate)
+
+    def set_rate(self, rate: float) -> None:
         for group in self._engine.optimizer.param_groups:
-            group["lr"] = self._settings.learning_rate
+            group["lr"] = rate
 
     def _logprobs(self, sequence: Sequence) -> tuple[Tensor, Tensor]:
         return losses.token_logprobs(self._engine, sequence, self._engine.device)

@@ -48,7 +48,10 @@ def sample(model: Any, samples: Sequence[Sample], stops: Collection[int]) -> Non
 def _choose(active: Sequence[Sample], logits_BV: torch.Tensor) -> torch.Tensor:
     heat_B = torch.tensor([one.temperature for one in active], device=logits_BV.device)
     logprobs_BV = torch.log_softmax(logits_BV.float() / heat_B.where(heat_B > 0, 1)[:, None], dim=-1)
-    chosen_B = torch.multinomial(logprobs_BV.exp(), 1)[:, 0].where(heat_B > 0, logprobs_BV.argmax(1))
+    # torch.multinomial draws a random number for every word of the vocabulary, which is slow on a CPU.
+    below_BV = logprobs_BV.exp().cumsum(1, dtype=torch.float64)
+    drawn_B1 = torch.rand_like(below_BV[:, -1:]) * below_BV[:, -1:]
+    chosen_B = torch.searchsorted(below_BV, drawn_B1)[:, 0].where(heat_B > 0, logprobs_BV.argmax(1))
     logprobs = logprobs_BV.gather(1, chosen_B[:, None])[:, 0].tolist()
     for one, token, logprob in zip(active, chosen_B.tolist(), logprobs, strict=True):
         one.ids.append(token)
