@@ -69,6 +69,8 @@ class _EndingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ending.ValueTy
     ENDING_SERVICE_SILENT: _Ending.ValueType  # 23
     ENDING_CANCELLED: _Ending.ValueType  # 24
     ENDING_DISK_FULL: _Ending.ValueType  # 25
+    ENDING_BUDGET_SPENT: _Ending.ValueType  # 26
+    """The episode's share of the run's tokens, money or time is used up."""
 
 class Ending(_Ending, metaclass=_EndingEnumTypeWrapper):
     """Why a seat, or a whole episode, stopped."""
@@ -96,6 +98,8 @@ ENDING_HARNESS_ERROR: Ending.ValueType  # 22
 ENDING_SERVICE_SILENT: Ending.ValueType  # 23
 ENDING_CANCELLED: Ending.ValueType  # 24
 ENDING_DISK_FULL: Ending.ValueType  # 25
+ENDING_BUDGET_SPENT: Ending.ValueType  # 26
+"""The episode's share of the run's tokens, money or time is used up."""
 Global___Ending: _TypeAlias = Ending  # noqa: Y015
 
 class _Refusal:
@@ -184,6 +188,8 @@ class EpisodeSpec(_message.Message):
     SUPPLIED_PATCH_FIELD_NUMBER: _builtins.int
     GOLD_FIELD_NUMBER: _builtins.int
     CHECK_RUNS_FIELD_NUMBER: _builtins.int
+    FORKED_FROM_FIELD_NUMBER: _builtins.int
+    IMPORTED_FROM_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     task_sha256: _builtins.str
     answers_sha256: _builtins.str
@@ -197,6 +203,10 @@ class EpisodeSpec(_message.Message):
     """The judge grades Gold itself, so that Gold stays out of the log."""
     check_runs: _builtins.int
     """Has the judge check the task itself, with this many runs on each of Base and Gold."""
+    forked_from: _builtins.str
+    """For a fork: the episode that it continues, and the last step that it keeps, as EPISODE@STEP."""
+    imported_from: _builtins.str
+    """The format of another agent's trajectory, which this episode was made from and no harness played."""
     @_builtins.property
     def rules(self) -> Global___Rules: ...
     @_builtins.property
@@ -222,10 +232,12 @@ class EpisodeSpec(_message.Message):
         supplied_patch: _builtins.bytes = ...,
         gold: _builtins.bool = ...,
         check_runs: _builtins.int = ...,
+        forked_from: _builtins.str = ...,
+        imported_from: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["gold", b"gold", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "supplied_patch", b"supplied_patch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_sha256", b"answers_sha256", "check_runs", b"check_runs", "gold", b"gold", "instance_id", b"instance_id", "label", b"label", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "sample", b"sample", "seed", b"seed", "supplied_patch", b"supplied_patch", "task_sha256", b"task_sha256", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_sha256", b"answers_sha256", "check_runs", b"check_runs", "forked_from", b"forked_from", "gold", b"gold", "imported_from", b"imported_from", "instance_id", b"instance_id", "label", b"label", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "sample", b"sample", "seed", b"seed", "supplied_patch", b"supplied_patch", "task_sha256", b"task_sha256", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_round0: _TypeAlias = _typing.Literal["supplied_patch", "gold"]  # noqa: Y015
     _WhichOneofArgType_round0: _TypeAlias = _typing.Literal["round0", b"round0"]  # noqa: Y015

@@ -34,6 +34,8 @@ class Event(_message.Message):
     STEP_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    SHA256_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
     TASK_REGISTERED_FIELD_NUMBER: _builtins.int
     ANSWERS_REGISTERED_FIELD_NUMBER: _builtins.int
     POLICY_PUBLISHED_FIELD_NUMBER: _builtins.int
@@ -58,6 +60,10 @@ class Event(_message.Message):
     """On `episodes`, the seat's step. On the agents' topics, the seat's turn. Both count from 0."""
     traceparent: _builtins.str
     """The W3C trace context that the record's headers carry, kept here for the rollout log."""
+    sha256: _builtins.bytes
+    """Of the event as its writer serialised it, without this field."""
+    seconds: _builtins.float
+    """How long the harness or the judge worked on this step."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -101,6 +107,8 @@ class Event(_message.Message):
         step: _builtins.int = ...,
         time: _timestamp_pb2.Timestamp | None = ...,
         traceparent: _builtins.str = ...,
+        sha256: _builtins.bytes = ...,
+        seconds: _builtins.float = ...,
         task_registered: Global___TaskRegistered | None = ...,
         answers_registered: Global___AnswersRegistered | None = ...,
         policy_published: Global___PolicyPublished | None = ...,
@@ -120,7 +128,7 @@ class Event(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "seat_closed", b"seat_closed", "task_registered", b"task_registered", "time", b"time", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_id", b"episode_id", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "run_id", b"run_id", "seat", b"seat", "seat_closed", b"seat_closed", "step", b"step", "task_registered", b"task_registered", "time", b"time", "traceparent", b"traceparent", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_id", b"episode_id", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "run_id", b"run_id", "seat", b"seat", "seat_closed", b"seat_closed", "seconds", b"seconds", "sha256", b"sha256", "step", b"step", "task_registered", b"task_registered", "time", b"time", "traceparent", b"traceparent", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["task_registered", "answers_registered", "policy_published", "episode_requested", "episode_cancelled", "episode_started", "environment_prepared", "turn_executed", "bundle_gated", "round_checked", "episode_ended", "observed", "seat_closed", "turn_taken", "oracle_chosen", "episode_judged"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -210,20 +218,79 @@ class EpisodeRequested(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SPEC_FIELD_NUMBER: _builtins.int
+    PAST_FIELD_NUMBER: _builtins.int
+    ALLOWANCE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def spec(self) -> _episodes_pb2.EpisodeSpec: ...
+    @_builtins.property
+    def past(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]:
+        """For a fork: the seats' steps that it keeps, and the turns that led to them."""
+
+    @_builtins.property
+    def allowance(self) -> Global___Allowance: ...
     def __init__(
         self,
         *,
         spec: _episodes_pb2.EpisodeSpec | None = ...,
+        past: _abc.Iterable[Global___Event] | None = ...,
+        allowance: Global___Allowance | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "past", b"past", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EpisodeRequested: _TypeAlias = EpisodeRequested  # noqa: Y015
+
+@_typing.final
+class Allowance(_message.Message):
+    """An episode's share of its run's budget."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PursesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _turns_pb2.Purse: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _turns_pb2.Purse | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PURSES_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def purses(self) -> _containers.MessageMap[_builtins.str, _turns_pb2.Purse]:
+        """By seat."""
+
+    @_builtins.property
+    def deadline(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        purses: _abc.Mapping[_builtins.str, _turns_pb2.Purse] | None = ...,
+        deadline: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "purses", b"purses"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Allowance: _TypeAlias = Allowance  # noqa: Y015
 
 @_typing.final
 class EpisodeCancelled(_message.Message):
@@ -318,6 +385,7 @@ class TurnExecuted(_message.Message):
     CUT_OFF_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
+    PLAYER_FIELD_NUMBER: _builtins.int
     turn: _builtins.int
     change: _builtins.bytes
     """A git patch from the workspace before this turn to the workspace after it."""
@@ -326,6 +394,7 @@ class TurnExecuted(_message.Message):
     stop: _episodes_pb2.Ending.ValueType
     """Copied from TurnTaken."""
     detail: _builtins.str
+    player: _builtins.str
     @_builtins.property
     def calls(self) -> _containers.RepeatedCompositeFieldContainer[_turns_pb2.Call]: ...
     @_builtins.property
@@ -344,10 +413,11 @@ class TurnExecuted(_message.Message):
         cut_off: _builtins.bool = ...,
         stop: _episodes_pb2.Ending.ValueType = ...,
         detail: _builtins.str = ...,
+        player: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "change", b"change", "cut_off", b"cut_off", "detail", b"detail", "results", b"results", "sandbox_seconds", b"sandbox_seconds", "stop", b"stop", "turn", b"turn", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "change", b"change", "cut_off", b"cut_off", "detail", b"detail", "player", b"player", "results", b"results", "sandbox_seconds", b"sandbox_seconds", "stop", b"stop", "turn", b"turn", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -482,6 +552,7 @@ class Observed(_message.Message):
     RESULTS_FIELD_NUMBER: _builtins.int
     FEEDBACK_FIELD_NUMBER: _builtins.int
     LEFT_FIELD_NUMBER: _builtins.int
+    PAST_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def briefing(self) -> _turns_pb2.Briefing: ...
     @_builtins.property
@@ -490,6 +561,10 @@ class Observed(_message.Message):
     def feedback(self) -> _turns_pb2.Feedback: ...
     @_builtins.property
     def left(self) -> _turns_pb2.Budget: ...
+    @_builtins.property
+    def past(self) -> _containers.RepeatedCompositeFieldContainer[Global___TurnTaken]:
+        """With the briefing of a fork: the seat's own earlier turns."""
+
     def __init__(
         self,
         *,
@@ -497,10 +572,11 @@ class Observed(_message.Message):
         results: _abc.Iterable[_turns_pb2.CallResult] | None = ...,
         feedback: _turns_pb2.Feedback | None = ...,
         left: _turns_pb2.Budget | None = ...,
+        past: _abc.Iterable[Global___TurnTaken] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["briefing", b"briefing", "feedback", b"feedback", "left", b"left"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["briefing", b"briefing", "feedback", b"feedback", "left", b"left", "results", b"results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["briefing", b"briefing", "feedback", b"feedback", "left", b"left", "past", b"past", "results", b"results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -539,6 +615,7 @@ class TurnTaken(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
+    PLAYER_FIELD_NUMBER: _builtins.int
     cut_off: _builtins.bool
     policy_version: _builtins.str
     stop: _episodes_pb2.Ending.ValueType
@@ -546,6 +623,8 @@ class TurnTaken(_message.Message):
     detail: _builtins.str
     tools: _builtins.str
     """The JSON of the tools offered, at the first turn."""
+    player: _builtins.str
+    """Who played the turn, in an open seat."""
     @_builtins.property
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[_turns_pb2.ChatMessage]:
         """The messages added to the conversation since the previous reply."""
@@ -571,10 +650,11 @@ class TurnTaken(_message.Message):
         stop: _episodes_pb2.Ending.ValueType = ...,
         detail: _builtins.str = ...,
         tools: _builtins.str = ...,
+        player: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply", "tokens", b"tokens", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "cut_off", b"cut_off", "detail", b"detail", "inputs", b"inputs", "policy_version", b"policy_version", "reply", b"reply", "stop", b"stop", "tokens", b"tokens", "tools", b"tools", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "cut_off", b"cut_off", "detail", b"detail", "inputs", b"inputs", "player", b"player", "policy_version", b"policy_version", "reply", b"reply", "stop", b"stop", "tokens", b"tokens", "tools", b"tools", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -61,6 +61,44 @@ class UploadBaseResponse(_message.Message):
 Global___UploadBaseResponse: _TypeAlias = UploadBaseResponse  # noqa: Y015
 
 @_typing.final
+class DownloadBaseRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHA256_FIELD_NUMBER: _builtins.int
+    sha256: _builtins.str
+    def __init__(
+        self,
+        *,
+        sha256: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sha256", b"sha256"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DownloadBaseRequest: _TypeAlias = DownloadBaseRequest  # noqa: Y015
+
+@_typing.final
+class DownloadBaseResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PIECE_FIELD_NUMBER: _builtins.int
+    piece: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        piece: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DownloadBaseResponse: _TypeAlias = DownloadBaseResponse  # noqa: Y015
+
+@_typing.final
 class RegisterTaskRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -113,20 +151,30 @@ class RequestEpisodeRequest(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     EPISODE_ID_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
+    PAST_FIELD_NUMBER: _builtins.int
+    ALLOWANCE_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     episode_id: _builtins.str
     @_builtins.property
     def spec(self) -> _episodes_pb2.EpisodeSpec: ...
+    @_builtins.property
+    def past(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]:
+        """As in EpisodeRequested."""
+
+    @_builtins.property
+    def allowance(self) -> _events_pb2.Allowance: ...
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
         episode_id: _builtins.str = ...,
         spec: _episodes_pb2.EpisodeSpec | None = ...,
+        past: _abc.Iterable[_events_pb2.Event] | None = ...,
+        allowance: _events_pb2.Allowance | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode_id", b"episode_id", "run_id", b"run_id", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "episode_id", b"episode_id", "past", b"past", "run_id", b"run_id", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -243,9 +291,12 @@ class StreamLogRequest(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
     FROM_BEGINNING_FIELD_NUMBER: _builtins.int
+    EVERY_RUN_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     from_beginning: _builtins.bool
     """Start at the first event of the topics instead."""
+    every_run: _builtins.bool
+    """The events of all runs, whatever `run_id` says."""
     @_builtins.property
     def cursor(self) -> Global___Cursor:
         """Where to start. A cursor from another cluster, or none, means the present."""
@@ -256,10 +307,11 @@ class StreamLogRequest(_message.Message):
         run_id: _builtins.str = ...,
         cursor: Global___Cursor | None = ...,
         from_beginning: _builtins.bool = ...,
+        every_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "from_beginning", b"from_beginning", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "every_run", b"every_run", "from_beginning", b"from_beginning", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

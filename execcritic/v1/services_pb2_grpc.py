@@ -39,6 +39,11 @@ class HarnessServiceStub:
                 request_serializer=execcritic_dot_v1_dot_services__pb2.UploadBaseRequest.SerializeToString,
                 response_deserializer=execcritic_dot_v1_dot_services__pb2.UploadBaseResponse.FromString,
                 _registered_method=True)
+        self.DownloadBase = channel.unary_stream(
+                '/execcritic.v1.HarnessService/DownloadBase',
+                request_serializer=execcritic_dot_v1_dot_services__pb2.DownloadBaseRequest.SerializeToString,
+                response_deserializer=execcritic_dot_v1_dot_services__pb2.DownloadBaseResponse.FromString,
+                _registered_method=True)
         self.RegisterTask = channel.unary_unary(
                 '/execcritic.v1.HarnessService/RegisterTask',
                 request_serializer=execcritic_dot_v1_dot_services__pb2.RegisterTaskRequest.SerializeToString,
@@ -72,6 +77,12 @@ class HarnessServiceServicer:
     def UploadBase(self, request_iterator, context):
         """Stores a local Base, as a tar.gz in pieces, for Recipe.snapshot_sha256.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DownloadBase(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -114,6 +125,11 @@ def add_HarnessServiceServicer_to_server(servicer, server):
                     servicer.UploadBase,
                     request_deserializer=execcritic_dot_v1_dot_services__pb2.UploadBaseRequest.FromString,
                     response_serializer=execcritic_dot_v1_dot_services__pb2.UploadBaseResponse.SerializeToString,
+            ),
+            'DownloadBase': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadBase,
+                    request_deserializer=execcritic_dot_v1_dot_services__pb2.DownloadBaseRequest.FromString,
+                    response_serializer=execcritic_dot_v1_dot_services__pb2.DownloadBaseResponse.SerializeToString,
             ),
             'RegisterTask': grpc.unary_unary_rpc_method_handler(
                     servicer.RegisterTask,
@@ -168,6 +184,33 @@ class HarnessService:
             '/execcritic.v1.HarnessService/UploadBase',
             execcritic_dot_v1_dot_services__pb2.UploadBaseRequest.SerializeToString,
             execcritic_dot_v1_dot_services__pb2.UploadBaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadBase(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/execcritic.v1.HarnessService/DownloadBase',
+            execcritic_dot_v1_dot_services__pb2.DownloadBaseRequest.SerializeToString,
+            execcritic_dot_v1_dot_services__pb2.DownloadBaseResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,6 +33,7 @@ class HarnessServiceStub:
     def __new__(cls, channel: _aio.Channel) -> HarnessServiceAsyncStub: ...
     UploadBase: _grpc.StreamUnaryMultiCallable[_services_pb2.UploadBaseRequest, _services_pb2.UploadBaseResponse]
     """Stores a local Base, as a tar.gz in pieces, for Recipe.snapshot_sha256."""
+    DownloadBase: _grpc.UnaryStreamMultiCallable[_services_pb2.DownloadBaseRequest, _services_pb2.DownloadBaseResponse]
     RegisterTask: _grpc.UnaryUnaryMultiCallable[_services_pb2.RegisterTaskRequest, _services_pb2.RegisterTaskResponse]
     RequestEpisode: _grpc.UnaryUnaryMultiCallable[_services_pb2.RequestEpisodeRequest, _services_pb2.RequestEpisodeResponse]
     CancelEpisode: _grpc.UnaryUnaryMultiCallable[_services_pb2.CancelEpisodeRequest, _services_pb2.CancelEpisodeResponse]
@@ -45,6 +46,7 @@ class HarnessServiceAsyncStub(HarnessServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     UploadBase: _aio.StreamUnaryMultiCallable[_services_pb2.UploadBaseRequest, _services_pb2.UploadBaseResponse]  # type: ignore[assignment]
     """Stores a local Base, as a tar.gz in pieces, for Recipe.snapshot_sha256."""
+    DownloadBase: _aio.UnaryStreamMultiCallable[_services_pb2.DownloadBaseRequest, _services_pb2.DownloadBaseResponse]  # type: ignore[assignment]
     RegisterTask: _aio.UnaryUnaryMultiCallable[_services_pb2.RegisterTaskRequest, _services_pb2.RegisterTaskResponse]  # type: ignore[assignment]
     RequestEpisode: _aio.UnaryUnaryMultiCallable[_services_pb2.RequestEpisodeRequest, _services_pb2.RequestEpisodeResponse]  # type: ignore[assignment]
     CancelEpisode: _aio.UnaryUnaryMultiCallable[_services_pb2.CancelEpisodeRequest, _services_pb2.CancelEpisodeResponse]  # type: ignore[assignment]
@@ -60,6 +62,13 @@ class HarnessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_services_pb2.UploadBaseResponse, _abc.Awaitable[_services_pb2.UploadBaseResponse]]:
         """Stores a local Base, as a tar.gz in pieces, for Recipe.snapshot_sha256."""
+
+    @_abc_1.abstractmethod
+    def DownloadBase(
+        self,
+        request: _services_pb2.DownloadBaseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_services_pb2.DownloadBaseResponse], _abc.AsyncIterator[_services_pb2.DownloadBaseResponse]]: ...
 
     @_abc_1.abstractmethod
     def RegisterTask(

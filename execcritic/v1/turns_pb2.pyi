@@ -30,10 +30,13 @@ class Call(_message.Message):
     SUBMIT_TEST_FIELD_NUMBER: _builtins.int
     SUBMIT_PATCH_FIELD_NUMBER: _builtins.int
     MALFORMED_FIELD_NUMBER: _builtins.int
+    FOREIGN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     bash: _builtins.str
     malformed: _builtins.str
     """Why the call could not be read. Nothing is run for it."""
+    foreign: _builtins.str
+    """In an imported episode: a tool that is not ours, and its arguments."""
     @_builtins.property
     def submit_test(self) -> Global___SubmitTest: ...
     @_builtins.property
@@ -46,12 +49,13 @@ class Call(_message.Message):
         submit_test: Global___SubmitTest | None = ...,
         submit_patch: Global___SubmitPatch | None = ...,
         malformed: _builtins.str = ...,
+        foreign: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "bash", b"bash", "malformed", b"malformed", "submit_patch", b"submit_patch", "submit_test", b"submit_test"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "bash", b"bash", "foreign", b"foreign", "malformed", b"malformed", "submit_patch", b"submit_patch", "submit_test", b"submit_test"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "bash", b"bash", "id", b"id", "malformed", b"malformed", "submit_patch", b"submit_patch", "submit_test", b"submit_test"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "bash", b"bash", "foreign", b"foreign", "id", b"id", "malformed", b"malformed", "submit_patch", b"submit_patch", "submit_test", b"submit_test"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["bash", "submit_test", "submit_patch", "malformed"]  # noqa: Y015
+    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["bash", "submit_test", "submit_patch", "malformed", "foreign"]  # noqa: Y015
     _WhichOneofArgType_action: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_action) -> _WhichOneofReturnType_action | None: ...
 
@@ -346,10 +350,15 @@ class Budget(_message.Message):
     SUBMISSIONS_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    PURSE_FIELD_NUMBER: _builtins.int
     turns: _builtins.int
     submissions: _builtins.int
     tokens: _builtins.int
     seconds: _builtins.float
+    @_builtins.property
+    def purse(self) -> Global___Purse:
+        """What this seat may still spend of the run's budget. Unset when there is none."""
+
     def __init__(
         self,
         *,
@@ -357,11 +366,50 @@ class Budget(_message.Message):
         submissions: _builtins.int = ...,
         tokens: _builtins.int = ...,
         seconds: _builtins.float = ...,
+        purse: Global___Purse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["purse", b"purse"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["seconds", b"seconds", "submissions", b"submissions", "tokens", b"tokens", "turns", b"turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["purse", b"purse", "seconds", b"seconds", "submissions", b"submissions", "tokens", b"tokens", "turns", b"turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Budget: _TypeAlias = Budget  # noqa: Y015
+
+@_typing.final
+class Purse(_message.Message):
+    """Limits on the sum of all prompts and replies. An unset one does not apply."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKENS_FIELD_NUMBER: _builtins.int
+    MONEY_FIELD_NUMBER: _builtins.int
+    INPUT_PRICE_FIELD_NUMBER: _builtins.int
+    OUTPUT_PRICE_FIELD_NUMBER: _builtins.int
+    tokens: _builtins.int
+    money: _builtins.float
+    input_price: _builtins.float
+    """For a million tokens."""
+    output_price: _builtins.float
+    def __init__(
+        self,
+        *,
+        tokens: _builtins.int | None = ...,
+        money: _builtins.float | None = ...,
+        input_price: _builtins.float = ...,
+        output_price: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_money", b"_money", "_tokens", b"_tokens", "money", b"money", "tokens", b"tokens"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_money", b"_money", "_tokens", b"_tokens", "input_price", b"input_price", "money", b"money", "output_price", b"output_price", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__money: _TypeAlias = _typing.Literal["money"]  # noqa: Y015
+    _WhichOneofArgType__money: _TypeAlias = _typing.Literal["_money", b"_money"]  # noqa: Y015
+    _WhichOneofReturnType__tokens: _TypeAlias = _typing.Literal["tokens"]  # noqa: Y015
+    _WhichOneofArgType__tokens: _TypeAlias = _typing.Literal["_tokens", b"_tokens"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__money) -> _WhichOneofReturnType__money | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tokens) -> _WhichOneofReturnType__tokens | None: ...
+
+Global___Purse: _TypeAlias = Purse  # noqa: Y015
