@@ -54,8 +54,6 @@ def serve(user: str, settings: Settings, build: Build) -> None:
     require_loopback(settings.listen)
     kafka = settings.kafka.model_copy(update={"user": settings.kafka.user or user})
     settings = settings.model_copy(update={"kafka": kafka})
-    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {user} %(levelname)s %(message)s")
-    logging.getLogger("httpx2").setLevel(logging.WARNING)
     telemetry.configure(user)
     cluster_id = connection.await_topics(kafka, [t.name for t in TOPICS if user in t.readers + t.writers])
     with contextlib.closing(Publisher(kafka, user)) as publisher, contextlib.suppress(asyncio.CancelledError):

@@ -1,5 +1,6 @@
 """The rollout log: a run's events as files, readable with no broker. `docs/logs.md` gives the format."""
 
+import contextlib
 import hashlib
 import io
 import json
@@ -10,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 from google.protobuf import json_format, proto
@@ -41,8 +42,7 @@ class Rollout:
         if digest in self._seen:
             return False
         self._seen.add(digest)
-        if event.HasField("turn_taken"):
-            self._turns.add((event.seat, event.step))
+        self._turns.update((turn.seat, turn.step) for turn in turns_in(event))
         self.state = fold(self.state, event)
         return True
 
@@ -57,14 +57,34 @@ class Rollout:
         )
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def turns_in(event: Event) -> list[Event]:
+    """The agent's turn that an event is, or those that a fork's request brings with it."""
+    return [one for one in (event, *event.episode_requested.past) if one.HasField("turn_taken")]
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """A reader, or a crash, finds the old file or the new one."""
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
         file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+
+
+def write_lines(path: Path, rows: Iterable[object]) -> int:
+    """As JSON Lines, a row at a time. Returns how many."""
+    with replacing(path) as file:
+        return sum(bool(file.write(f"{json.dumps(row, default=str)}\n".encode())) for row in rows)
 
 
 class RolloutLog:
@@ -82,7 +102,8 @@ class RolloutLog:
             raise InputError(f"{folder} was written by a later ExecCritic. Upgrade to read it.")
 
     def episode_ids(self) -> list[str]:
-        return sorted(path.stem for path in (self.folder / "events").glob("*.pb"))
+        names = os.listdir(events) if (events := self.folder / "events").is_dir() else ()
+        return sorted(name.removesuffix(".pb") for name in names if name.endswith(".pb"))
 
     def events(self, episode_id: str) -> Iterator[Event]:
         return (event for event, _ in self._records(episode_id))
@@ -92,6 +113,14 @@ class RolloutLog:
         for event in self.events(episode_id):
             rollout.add(event)
         return rollout
+
+    def unread_bytes(self, episode_id: str) -> int:
+        """The length of a last record that was cut short."""
+        whole = max((end for _, end in self._records(episode_id)), default=0)
+        return self._path(episode_id).stat().st_size - whole
+
+    def base_file(self, sha256: str) -> Path:
+        return self.folder / "bases" / f"{sha256}.tar.gz"
 
     def _path(self, episode_id: str) -> Path:
         return self.folder / "events" / f"{episode_id}.pb"
@@ -105,7 +134,10 @@ class RolloutLog:
             except (DecodeError, ValueError, OverflowError):
                 if stream.tell() >= len(data):
                     return
-                raise InputError(f"{self._path(episode_id)} is damaged. Restore it, or remove it.") from None
+                raise InputError(
+                    f"{self._path(episode_id)} is damaged in the record that ends at byte {stream.tell()}. "
+                    "Restore it, or remove it."
+                ) from None
             if event is None:
                 return
             yield event, stream.tell()
@@ -114,9 +146,9 @@ class RolloutLog:
 class LogWriter(RolloutLog):
     """Opens a log to add to it, making it if need be. One process at a time can."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, run_id: str = "") -> None:
         if not (folder / "run.json").exists():
-            _create(folder)
+            _create(folder, run_id or uuid.uuid4().hex[:16])
         super().__init__(folder)
         self._lock = FileLock(folder / ".lock", blocking=False)
         try:
@@ -165,6 +197,10 @@ class LogWriter(RolloutLog):
     def was_superseded(self, episode_id: str) -> bool:
         return (self.folder / "events" / "superseded" / f"{episode_id}.pb").exists()
 
+    def superseded(self) -> Iterator[Rollout]:
+        paths = (self.folder / "events" / "superseded").glob("*.pb")
+        return (self.rollout(f"superseded/{path.stem}") for path in paths)
+
     def _recover(self, episode_id: str) -> Rollout:
         rollout, size = Rollout(), 0
         for event, end in self._records(episode_id):
@@ -175,10 +211,10 @@ class LogWriter(RolloutLog):
         return rollout
 
 
-def _create(folder: Path) -> None:
+def _create(folder: Path, run_id: str) -> None:
     if folder.is_file() or (folder.exists() and any(not p.name.startswith(".") for p in folder.iterdir())):
         raise InputError(f"{folder} holds other files. Give --out a new or empty folder, or an earlier log.")
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / ".gitignore").exists():
         (folder / ".gitignore").write_text("*\n")
-    write_whole(folder / "run.json", json.dumps({"format": FORMAT, "run_id": uuid.uuid4().hex[:16]}).encode())
+    write_whole(folder / "run.json", json.dumps({"format": FORMAT, "run_id": run_id}).encode())

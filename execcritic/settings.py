@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -21,10 +21,13 @@ from pydantic_settings import (
 from execcritic.errors import InputError
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.rules import Rules
+from execcritic.sandboxing import SandboxSettings as SandboxSettings
 from execcritic.training import TrainSettings
 
 DEFAULT_ENDPOINT = "default"
 """The name under which an agent holds the endpoint that the model flags describe."""
+SEAT_ENDPOINT = "seat"
+"""Where a policy names this endpoint, no model is called, and the seat is left open to an outside player."""
 
 
 def _model_url(url: str) -> str:
@@ -56,26 +59,32 @@ class KafkaSettings(_Section):
     connect_seconds: int = Field(default=120, ge=1)
 
 
+class TlsSettings(_Section):
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    ca_file: Path | None = None
+    """For a client. Without it, the system's authorities are trusted."""
+    server_name: str | None = None
+    """The name in the server's certificate, where it is reached under another."""
+
+
 class Endpoint(_Section):
     url: ModelUrl | None = None
     """None leaves it to the openai client: OPENAI_BASE_URL, or OpenAI itself."""
     api_key: SecretStr | None = None
 
 
-class SandboxSettings(_Section):
-    backend: Literal["bubblewrap", "docker"] = "bubblewrap"
-    bwrap: str | None = None
-    base_image: str | None = None
-    memory_mb: int = Field(default=4096, ge=16)
-    processes: int = Field(default=512, ge=8)
-    disk_mb: int = Field(default=2048, ge=1)
-    output_mb: int = Field(default=64, ge=1)
-    build_seconds: int = Field(default=1800, ge=1)
-    parallel: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
-    """Test runs at once, in each of the harness and the judge."""
+class Price(_Section):
+    """Of a million tokens, in any one currency."""
 
-    def for_builds(self) -> Self:
-        return self.model_copy(update={"disk_mb": 50_000, "memory_mb": max(self.memory_mb, 8192)})
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+
+class BudgetSettings(_Section):
+    tokens: int | None = Field(default=None, ge=1, lt=2**63)
+    money: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    seconds: int | None = Field(default=None, ge=1, lt=2**31)
 
 
 class Settings(BaseSettings):
@@ -108,6 +117,7 @@ class Settings(BaseSettings):
     repair_api_key: SecretStr | None = None
     test_endpoint: str = DEFAULT_ENDPOINT
     repair_endpoint: str = DEFAULT_ENDPOINT
+    seats: Literal["test", "repair", "both"] | None = None
     test_prompt: str = ""
     repair_prompt: str = ""
     actions: Literal["tools", "text"] = "tools"
@@ -115,14 +125,22 @@ class Settings(BaseSettings):
     model_retries: int = Field(default=6, ge=0)
     model_seconds: float = Field(default=600, gt=0)
     endpoints: dict[str, Endpoint] = {}
+    prices: dict[str, Price] = {}
 
     listen: str = "127.0.0.1:0"
+    token: SecretStr | None = None
+    tls: TlsSettings = TlsSettings()
+    metrics_listen: str | None = None
+    drain_seconds: float = Field(default=0, ge=0)
+    agents: dict[Literal["test", "repair"], str] = {}
     workers: int = Field(default=8, ge=1)
     patience_seconds: float = Field(default=7200, gt=0)
     seed: int = Field(default=0, ge=0, lt=2**32)
 
+    preset: Literal["paper", "guarded"] | None = None
     kafka: KafkaSettings = KafkaSettings()
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
+    budget: BudgetSettings = BudgetSettings()
     rules: Rules = Rules()
     rewards: RewardSettings = RewardSettings()
     train: TrainSettings = TrainSettings()

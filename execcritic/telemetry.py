@@ -1,42 +1,74 @@
 """OpenTelemetry spans. Context travels in the events, so one episode is one trace across services."""
 
+import importlib
+import logging
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from opentelemetry.util.types import AttributeValue
+
+Attributes = Mapping[str, AttributeValue]
+
+TIME = "execcritic.time"
+"""On the spans that say where time went: `model`, `sandbox` or `queue`."""
 
 _PROPAGATOR = TraceContextTextMapPropagator()
 _TRACER = trace.get_tracer("execcritic")
 
 
 def configure(service: str) -> None:
-    """Spans always get ids, for the events. They are exported only if an OTLP endpoint is set."""
-    name = os.environ.get("OTEL_SERVICE_NAME", f"execcritic-{service}")
-    provider = TracerProvider(resource=Resource.create({"service.name": name}))
-    if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    """Spans always get ids, for the events and the logs. They are exported only if an endpoint is set."""
+    provider = TracerProvider(resource=resource(service))
+    if exporter := otlp_exporter("traces"):
+        provider.add_span_processor(BatchSpanProcessor(exporter))
     trace.set_tracer_provider(provider)
+    handler = logging.StreamHandler()
+    handler.addFilter(_with_trace)
+    layout = f"%(asctime)s {service} %(levelname)s %(trace)s%(message)s"
+    logging.basicConfig(level=logging.INFO, format=layout, handlers=[handler])
+    logging.getLogger("httpx2").setLevel(logging.WARNING)
+
+
+def resource(service: str) -> Resource:
+    return Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", f"execcritic-{service}")})
+
+
+def otlp_exporter(signal: str) -> Any:
+    """For `traces` or `metrics`, as the standard variables describe it. None if they ask for none."""
+
+    def setting(name: str) -> str:
+        names = (f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
+        return next(filter(None, map(os.environ.get, names)), "")
+
+    chosen = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "otlp" if setting("ENDPOINT") else "")
+    if "otlp" not in chosen.lower():
+        return None
+    transport = "grpc" if setting("PROTOCOL").lower() == "grpc" else "http"
+    module, kind = ("trace", "Span") if signal == "traces" else ("metric", "Metric")
+    found = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{transport}.{module}_exporter")
+    return getattr(found, f"OTLP{kind}Exporter")()
 
 
 def span(
     name: str,
-    attributes: Mapping[str, str | int] | None = None,
+    attributes: Attributes | None = None,
     *,
     parent: str = "",
     kind: trace.SpanKind = trace.SpanKind.INTERNAL,
+    since_ns: int | None = None,
 ) -> AbstractContextManager[trace.Span]:
     """A span under `parent`, which is an event's traceparent, or else under the current span."""
     context = _PROPAGATOR.extract({"traceparent": parent}) if parent else None
     # An exception's text can quote a prompt or a test, so spans get neither.
     return _TRACER.start_as_current_span(
-        name, context, kind, attributes, record_exception=False, set_status_on_exception=False
+        name, context, kind, attributes, None, since_ns, record_exception=False, set_status_on_exception=False
     )
 
 
@@ -44,3 +76,9 @@ def traceparent() -> str:
     carrier: dict[str, str] = {}
     _PROPAGATOR.inject(carrier)
     return carrier.get("traceparent", "")
+
+
+def _with_trace(record: logging.LogRecord) -> bool:
+    trace_id = trace.get_current_span().get_span_context().trace_id
+    record.trace = f"trace_id={trace_id:032x} " if trace_id else ""
+    return True

@@ -22,11 +22,14 @@ class Conversation:
         self.messages: list[ChatMessage] = []
         self.token_ids: list[int] = []
         """The last turn's prompt and sample."""
+        self.counted_tokens = 0
+        """The length of those, as the server gave it. 0 if it gave none."""
 
     def add(self, turn: TurnTaken) -> None:
         self.turns += 1
         self.messages += [*turn.inputs, turn.reply]
-        tokens = turn.tokens
+        usage, tokens = turn.usage, turn.tokens
+        self.counted_tokens = 0 if usage.estimated else usage.prompt_tokens + usage.completion_tokens
         self.token_ids[tokens.reused :] = [*tokens.prompt_ids, *tokens.sampled_ids]
 
     def inputs(self, observed: Observed) -> list[ChatMessage]:

@@ -45,8 +45,11 @@ class Model:
         )
         self._refused: set[tuple[str, str]] = set()
 
-    async def complete(self, request: dict[str, Any], reply_tokens: int | None) -> tuple[Completion, float]:
-        """Also returns the seconds of the attempt that succeeded, so that an outage costs no budget."""
+    async def complete(
+        self, request: dict[str, Any], reply_tokens: int | None, metered: bool = False
+    ) -> tuple[Completion, float]:
+        """Also returns the seconds of the attempt that succeeded, so that an outage costs no budget.
+        A metered request is never sent without its limit."""
         model, unreadable = request["model"], 0
         while True:
             options: dict[str, Any] = {name: True for name in _OPTIONAL if (model, name) not in self._refused}
@@ -64,9 +67,16 @@ class Model:
                 if error.status_code in (400, 413, 422, 500) and _OVERFLOW.search(said):
                     if not reply_tokens:
                         raise ContextOverflowError(self._scrub(said)) from None
-                    reply_tokens = None  # The prompt may still fit, with less room for the reply.
+                    # The prompt may still fit, with less room for the reply.
+                    reply_tokens = reply_tokens // 4 if metered else None
+                    if reply_tokens == 0:
+                        raise ContextOverflowError(self._scrub(said)) from None
                 elif error.status_code in (400, 403, 422) and (named := _named(said, options)):
                     if "max_completion_tokens" in named:
+                        if metered:
+                            raise self._unavailable(
+                                "takes no limit on a reply, which a budget needs"
+                            ) from None
                         reply_tokens = None
                     self._refused |= {(model, name) for name in named}
                 else:

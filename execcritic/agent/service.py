@@ -14,6 +14,7 @@ from execcritic.agent.model import Model
 from execcritic.agent.role import AgentRole
 from execcritic.agent.turn import take_turn
 from execcritic.bus.dispatcher import Dispatcher, Inbox
+from execcritic.bus.spans import note_arrival
 from execcritic.bus.steps import Steps
 from execcritic.settings import DEFAULT_ENDPOINT, Settings
 from execcritic.v1 import episodes_pb2 as pb
@@ -61,8 +62,10 @@ class _Seats:
                 self._taken.setdefault(key, event.turn_taken)
             elif event.HasField("observed"):
                 self.observed.setdefault(key, event)
-            if event.observed.HasField("briefing"):
-                self.conversations.setdefault(event.seat, Conversation(self._role, event.observed.briefing))
+            if event.observed.HasField("briefing") and event.seat not in self.conversations:
+                self.conversations[event.seat] = Conversation(self._role, event.observed.briefing)
+                for earlier in event.observed.past:
+                    self.conversations[event.seat].add(earlier)
         for seat, conversation in self.conversations.items():
             while turn := self._taken.pop((seat, conversation.turns), None):
                 self.observed.pop((seat, conversation.turns), None)
@@ -100,9 +103,13 @@ class Agent(AgentServiceServicer):
 
         async def answer(key: Key) -> None:
             asked, event = seats.observed[key], inbox.event(*key)
-            with telemetry.span(
-                "turn", {"execcritic.seat": key[0], "execcritic.turn": key[1]}, parent=asked.traceparent
-            ):
+            attributes: telemetry.Attributes = {
+                "gen_ai.operation.name": "invoke_agent",
+                "gen_ai.agent.name": self._role.name,
+                "gen_ai.conversation.id": f"{inbox.episode_id}/{key[0]}",
+                "execcritic.turn": key[1],
+            }
+            with telemetry.span(f"invoke_agent {self._role.name}", attributes, parent=asked.traceparent):
                 event.turn_taken.CopyFrom(await self._turn(seats.conversations[key[0]], asked))
                 await self._publisher.publish(event)
 
@@ -122,6 +129,7 @@ class Agent(AgentServiceServicer):
         self._waiting += 1
         try:
             async with self._calls:
+                note_arrival(asked)
                 self._running += 1
                 try:
                     return await take_turn(conversation, asked.observed, self._models[name])

@@ -10,11 +10,18 @@ from execcritic.agent.actions import read_calls, tool_schemas
 from execcritic.agent.chat import request_message
 from execcritic.agent.conversation import Conversation
 from execcritic.agent.model import ContextOverflowError, Model, UnavailableError
+from execcritic.agent.spans import chat_attributes, chat_outcome
+from execcritic.protocol.budgets import affordable_reply
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import Observed, TurnTaken
 from execcritic.v1.turns_pb2 import Usage
 
 CHARS_PER_TOKEN = 4
+# Room for what a chat template adds: its own instructions at the start, and marks around later messages.
+TEMPLATE_TOKENS = 1000
+MARK_TOKENS = 32
+
+_SPENT = "the episode's share of the run's budget does not cover another reply. Raise the budget."
 
 
 async def take_turn(conversation: Conversation, observed: Observed, model: Model) -> TurnTaken:
@@ -28,10 +35,17 @@ async def take_turn(conversation: Conversation, observed: Observed, model: Model
     if policy.HasField("temperature"):
         request["temperature"] = policy.temperature
 
-    attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": policy.model}
-    with telemetry.span(f"chat {policy.model}", attributes, kind=SpanKind.CLIENT) as span:
+    limit = wanted = min(rules.reply_tokens, observed.left.tokens)
+    if metered := observed.left.HasField("purse"):
+        counted = 0 if observed.past else conversation.counted_tokens
+        limit = affordable_reply(observed.left.purse, _prompt_bound(request, turn, counted), wanted)
+        if not limit:
+            turn.stop, turn.detail = pb.ENDING_BUDGET_SPENT, _SPENT
+            return turn
+
+    with telemetry.span(f"chat {policy.model}", chat_attributes(policy), kind=SpanKind.CLIENT) as span:
         try:
-            completion, seconds = await model.complete(request, min(rules.reply_tokens, observed.left.tokens))
+            completion, seconds = await model.complete(request, limit, metered)
         except (ContextOverflowError, UnavailableError) as error:
             overflow = isinstance(error, ContextOverflowError)
             turn.stop = pb.ENDING_CONTEXT_OVERFLOW if overflow else pb.ENDING_MODEL_UNAVAILABLE
@@ -41,11 +55,8 @@ async def take_turn(conversation: Conversation, observed: Observed, model: Model
         turn.reply.CopyFrom(completion.reply(conversation.turns))
         if policy.text_actions:
             del turn.reply.tool_calls[:]
-        counted = completion.usage
-        if counted and counted.prompt_tokens:
-            usage = Usage(
-                prompt_tokens=counted.prompt_tokens, completion_tokens=counted.completion_tokens or 0
-            )
+        if (given := completion.usage) and given.prompt_tokens:
+            usage = Usage(prompt_tokens=given.prompt_tokens, completion_tokens=given.completion_tokens or 0)
         else:
             prompt, reply = len(json.dumps(messages)), turn.reply.ByteSize()
             usage = Usage(
@@ -54,12 +65,21 @@ async def take_turn(conversation: Conversation, observed: Observed, model: Model
                 estimated=True,
             )
         usage.model_seconds = seconds
-        span.set_attribute("gen_ai.usage.input_tokens", usage.prompt_tokens)
-        span.set_attribute("gen_ai.usage.output_tokens", usage.completion_tokens)
+        turn.usage.CopyFrom(usage)
+        turn.cut_off = completion.choices[0].finish_reason == "length"
+        span.set_attributes(chat_outcome(turn))
 
-    turn.usage.CopyFrom(usage)
-    turn.cut_off = completion.choices[0].finish_reason == "length"
+    if turn.cut_off and limit < wanted:
+        turn.stop, turn.detail = pb.ENDING_BUDGET_SPENT, _SPENT
+        return turn
     turn.calls.extend(read_calls(role, turn.reply, policy.text_actions, turn.cut_off))
     turn.tokens.CopyFrom(completion.tokens(conversation.token_ids))
     turn.policy_version = policy.version or completion.policy_version
     return turn
+
+
+def _prompt_bound(request: dict[str, Any], turn: TurnTaken, counted: int) -> int:
+    """No fewer tokens than the prompt will have, since a token is at least a byte."""
+    if counted:
+        return counted + sum(message.ByteSize() + MARK_TOKENS for message in turn.inputs)
+    return len(json.dumps(request)) + TEMPLATE_TOKENS

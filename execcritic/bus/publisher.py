@@ -7,7 +7,9 @@ from opentelemetry.trace import SpanKind
 
 from execcritic import telemetry
 from execcritic.bus import connection, wire
+from execcritic.bus.spans import hop_attributes
 from execcritic.bus.topics import TOPICS, topic_of
+from execcritic.protocol.seals import seal
 from execcritic.settings import KafkaSettings
 from execcritic.v1.events_pb2 import Event
 
@@ -21,19 +23,13 @@ class Publisher:
                 self._producer.partitions_for(topic.name)
 
     async def publish(self, event: Event) -> None:
-        """Stamps the event with the time and trace context, and returns once the broker holds all of it."""
+        """Stamps the event with the time, trace context and hash, and returns once the broker holds it."""
         topic = topic_of(event)
-        attributes = {
-            "messaging.system": "kafka",
-            "messaging.operation.name": "send",
-            "messaging.destination.name": topic or "",
-            "messaging.kafka.message.key": event.episode_id,
-        }
-        with telemetry.span(f"send {topic}", attributes, kind=SpanKind.PRODUCER):
+        with telemetry.span(f"send {topic}", hop_attributes(event, "send"), kind=SpanKind.PRODUCER):
             event.time.GetCurrentTime()
             event.traceparent = telemetry.traceparent()
             acknowledgements = []
-            for value, headers in wire.encode(event):
+            for value, headers in wire.encode(seal(event)):
                 acknowledged: Future[object] = Future()
                 acknowledged.set_running_or_notify_cancel()
                 sent = self._producer.send(topic, value, event.episode_id.encode(), headers)

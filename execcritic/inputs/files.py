@@ -32,12 +32,17 @@ def raw_rows(source: Path) -> Iterator[Placed]:
     else:
         paths = [source]
     for path in paths:
-        try:
-            yield from _file(path)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror or error}. Check the path.") from None
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text. Save it as JSON Lines in UTF-8.") from None
+        yield from documents(path)
+
+
+def documents(path: Path) -> Iterator[Placed]:
+    """The rows of one file."""
+    try:
+        yield from _file(path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as JSON Lines in UTF-8.") from None
 
 
 def _file(path: Path) -> Iterator[Placed]:

@@ -20,6 +20,8 @@ class Do(Enum):
     GATE = auto()
     CHECK = auto()
     END = auto()
+    INHERIT = auto()
+    """Copy the step from the episode that this one is a fork of."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,12 @@ def awaits_judgement(state: State) -> bool:
 def _next(state: State, seat: Seat) -> Do | None:
     if seat.ending:
         return None
+    if seat.due and seat.name == REPAIR_SEAT and not state.test_phase_over:
+        return None
+    if (seat.name, seat.step) in state.past_steps:
+        return Do.INHERIT
     if not seat.due:
         return Do.EXECUTE if (seat.name, seat.turns) in state.turns else Do.ASK
     if seat.name == REPAIR_SEAT:
-        return Do.CHECK if state.test_phase_over else None
+        return Do.CHECK
     return Do.AWAIT_ORACLE if seat.source and seat.source.oracle and not state.oracle else Do.GATE

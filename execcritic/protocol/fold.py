@@ -14,7 +14,12 @@ from execcritic.protocol.state import Round, Seat, State
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
 
-_AGENT_STOPS = (pb.ENDING_CONTEXT_OVERFLOW, pb.ENDING_TIME_LIMIT, pb.ENDING_MODEL_UNAVAILABLE)
+_AGENT_STOPS = (
+    pb.ENDING_CONTEXT_OVERFLOW,
+    pb.ENDING_TIME_LIMIT,
+    pb.ENDING_MODEL_UNAVAILABLE,
+    pb.ENDING_BUDGET_SPENT,
+)
 
 
 def fold_all(events: Iterable[ev.Event]) -> State:
@@ -24,7 +29,7 @@ def fold_all(events: Iterable[ev.Event]) -> State:
 def fold(state: State, event: ev.Event) -> State:
     match event.WhichOneof("kind"):
         case "episode_requested" if state.requested is None:
-            return replace(state, requested=event.episode_requested.spec)
+            return _request(state, event.episode_requested)
         case "episode_cancelled" if state.cancelled is None:
             return replace(state, cancelled=event.episode_cancelled)
         case "oracle_chosen" if state.oracle is None:
@@ -55,6 +60,16 @@ def due_ending(state: State) -> ev.EpisodeEnded | None:
     if state.test_seats:
         return ev.EpisodeEnded(ending=state.test_seats[0].ending, detail=state.test_seats[0].detail)
     return ev.EpisodeEnded(ending=pb.ENDING_SUBMITTED)
+
+
+def _request(state: State, request: ev.EpisodeRequested) -> State:
+    turns: dict[str, list[ev.TurnTaken]] = {}
+    for event in (event for event in request.past if event.HasField("turn_taken")):
+        turns.setdefault(event.seat, []).append(event.turn_taken)
+    steps = {(event.seat, event.step): event for event in request.past if not event.HasField("turn_taken")}
+    return replace(
+        state, requested=request.spec, allowance=request.allowance, past_steps=steps, past_turns=turns
+    )
 
 
 def _hold_turn(state: State, event: ev.Event) -> State:
@@ -122,10 +137,13 @@ def _after_turn(state: State, seat: Seat, turn: ev.TurnExecuted) -> Seat:
         bad_replies=0 if acted else seat.bad_replies + 1,
         tokens=max(seat.tokens, turn.usage.prompt_tokens + turn.usage.completion_tokens),
         seconds=seat.seconds + turn.usage.model_seconds + turn.sandbox_seconds,
+        prompt_tokens=seat.prompt_tokens + turn.usage.prompt_tokens,
+        completion_tokens=seat.completion_tokens + turn.usage.completion_tokens,
         last_turn=turn,
         changes=(*seat.changes, turn.change) if turn.change else seat.changes,
         submission=next(submitted, None),
         detail=turn.detail,
+        player=turn.player or seat.player,
     )
     spent = _spent(state, seat, turn)
     if spent in MASKING:
@@ -182,12 +200,13 @@ def _after_round(state: State, seat: Seat, checked: ev.RoundChecked) -> Seat | N
         ending = forced_by or pb.ENDING_REVISIONS_EXHAUSTED
     else:
         ending = pb.ENDING_UNSPECIFIED
+    made = Round(checked, verdict, forced_by, seat.turns, seat.prompt_tokens, seat.completion_tokens)
     return replace(
         seat,
         due=False,
         submission=None,
         round_turns=0,
-        rounds=(*seat.rounds, Round(checked, verdict, forced_by)),
+        rounds=(*seat.rounds, made),
         changes=(checked.patch,) if supplied and checked.patch else seat.changes,
         ending=ending,
         detail=checked.error or seat.detail,

@@ -1,6 +1,7 @@
 """What things are called: seats, content hashes, and the words that files use for the enums."""
 
 import hashlib
+import re
 from typing import Literal, get_args
 
 from google.protobuf.message import Message
@@ -22,6 +23,7 @@ MASKING = frozenset(
         pb.ENDING_SERVICE_SILENT,
         pb.ENDING_CANCELLED,
         pb.ENDING_DISK_FULL,
+        pb.ENDING_BUDGET_SPENT,
     }
 )
 
@@ -37,6 +39,11 @@ def role_of(seat: str) -> Role:
 def roles_of(choice: str) -> list[Role]:
     """`choice` is a role, or `both`."""
     return [role for role in get_args(Role) if choice in (role, "both")]
+
+
+def readable(instance_id: str) -> str:
+    """The start of an episode's id."""
+    return re.sub(r"^[^A-Za-z0-9]+", "", re.sub(r"[^A-Za-z0-9_-]+", "-", instance_id))[:100] or "task"
 
 
 def ending_name(ending: pb.Ending.ValueType) -> str:

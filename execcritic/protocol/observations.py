@@ -1,5 +1,6 @@
 """What each agent may see. Nothing else reaches an agent, so this module is the information barrier."""
 
+from execcritic.protocol.budgets import purse_left
 from execcritic.protocol.names import REPAIR_SEAT
 from execcritic.protocol.state import Seat, State
 from execcritic.text import clip
@@ -11,8 +12,11 @@ SUPPLIED_PATCH_CHARS = 20_000
 
 def observe(state: State, seat: Seat) -> ev.Observed:
     """The observation that asks `seat` for its next turn."""
+    past = state.past_turns.get(seat.name, [])
+    first = seat.turns == len(past)
     return ev.Observed(
-        briefing=None if seat.turns else _briefing(state, seat),
+        briefing=_briefing(state, seat) if first else None,
+        past=past if first else (),
         results=seat.last_turn.results if seat.last_turn else (),
         feedback=_repair_feedback(seat) if seat.name == REPAIR_SEAT else _gate_feedback(seat),
         left=_budget(state, seat),
@@ -55,4 +59,5 @@ def _budget(state: State, seat: Seat) -> Budget:
         submissions=allowed - len(seat.rounds) - len(seat.gates),
         tokens=rules.max_tokens - seat.tokens,
         seconds=rules.max_seconds - seat.seconds,
+        purse=purse_left(state, seat),
     )

@@ -45,6 +45,7 @@ class Result:
     test_reward: float | None
     repair_reward: float | None
     masked: str | None
+    players: dict[str, str] | None = None
 
     def row(self) -> dict[str, Any]:
         """JSON values. A patch's bytes that are not UTF-8 become surrogate escapes, which lose nothing."""
@@ -133,6 +134,7 @@ def result(episode_id: str, state: State, settings: rewards.RewardSettings) -> R
         test_reward=rewards.test_rewards([test_facts(state)], settings)[0],
         repair_reward=rewards.repair_reward(repair_facts(state), settings),
         masked=masked(state),
+        players={name: seat.player for name, seat in state.seats.items() if seat.player} or None,
     )
 
 

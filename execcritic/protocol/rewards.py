@@ -11,7 +11,7 @@ from execcritic.v1.events_pb2 import CandidateVerdict
 
 
 class RewardSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     no_valid_test: float = -0.2
     not_base_to_gold: float = 0.0

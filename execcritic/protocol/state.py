@@ -17,6 +17,10 @@ class Round:
     """Unspecified when there was no frozen test to run."""
     forced_by: pb.Ending.ValueType
     """The budget that submitted the patch, if the agent did not."""
+    turns: int = 0
+    """The seat's sums at the round's end."""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,11 @@ class Seat:
     rounds: tuple[Round, ...] = ()
     ending: pb.Ending.ValueType = pb.ENDING_UNSPECIFIED
     detail: str = ""
+    prompt_tokens: int = 0
+    """The sum over its turns, as a provider bills it."""
+    completion_tokens: int = 0
+    player: str = ""
+    """Who last played it, if it is an open seat."""
 
     @property
     def frozen(self) -> ev.BundleGated | None:
@@ -73,6 +82,10 @@ class State:
     turns: Mapping[tuple[str, int], ev.TurnTaken] = field(default_factory=dict)
     oracle: ev.OracleChosen | None = None
     judged: ev.EpisodeJudged | None = None
+    allowance: ev.Allowance = field(default_factory=ev.Allowance)
+    past_steps: Mapping[tuple[str, int], ev.Event] = field(default_factory=dict)
+    """What a fork keeps, by seat and step."""
+    past_turns: Mapping[str, list[ev.TurnTaken]] = field(default_factory=dict)
 
     @property
     def started(self) -> bool:

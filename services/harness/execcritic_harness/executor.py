@@ -93,9 +93,14 @@ class Executor:
     async def execute(
         self, environment: Environment, source: bytes, tests: bytes, command: str, seconds: float
     ) -> Execution:
-        async with self._slots:
-            with telemetry.span("run tests", {"execcritic.runner": environment.recipe.runner}):
+        attributes = {"execcritic.runner": environment.recipe.runner, telemetry.TIME: "sandbox"}
+        with telemetry.span("wait for a core", {telemetry.TIME: "queue"}):
+            await self._slots.acquire()
+        try:
+            with telemetry.span("run tests", attributes):
                 return await retried(lambda: self._execute(environment, source, tests, command, seconds))
+        finally:
+            self._slots.release()
 
     async def _execute(
         self, environment: Environment, source: bytes, tests: bytes, command: str, seconds: float

@@ -1,6 +1,7 @@
 """Snapshots of local Bases, under one fsspec URL that no agent can reach."""
 
 import contextlib
+import hashlib
 import re
 import uuid
 from collections.abc import Iterator
@@ -15,6 +16,9 @@ from execcritic.settings import Settings
 
 def put_base(settings: Settings, sha256: str, source: Path) -> None:
     system, root = fsspec.core.url_to_fs(settings.store_url)
+    with source.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+            raise OperationalError(f"{source} does not match its hash. Restore it.")
     system.makedirs(f"{root}/bases", exist_ok=True)
     partial = f"{root}/bases/{uuid.uuid4().hex}.partial"
     system.put_file(str(source), partial)

@@ -14,15 +14,12 @@ from typing import Annotated, Any
 from jinja2 import TemplateError
 from pydantic import BeforeValidator, Field
 
-from execcritic.agent.chat import request_message
 from execcritic.errors import InputError
 from execcritic.inputs.rows import Row, as_list, read_rows
-from execcritic.protocol import results
+from execcritic.logs import find_logs
 from execcritic.protocol.names import Role
 from execcritic.training import TrainSettings
 from execcritic_learner.batches import Batch, NoSignalError, shuffled_epochs
-from execcritic_learner.groups import Played
-from execcritic_learner.recorded import index, open_logs
 from execcritic_learner.sequences import Turn, merge
 
 Json = dict[str, Any]
@@ -39,30 +36,17 @@ class Chat(Row):
 def read_chats(sources: Sequence[Path], roles: Sequence[Role], only_successes: bool) -> list[Chat]:
     chats = []
     for source in sources:
-        if not ((source / "run.json").exists() or (source / "rollouts").is_dir()):
+        if not any(next(source.glob(glob), None) for glob in ("run.json", "*/run.json", "rollouts")):
             chats += read_rows(source, Chat)
             continue
-        for log, role, names in index(open_logs(source), roles).values():
-            played = (Played.of(role, log.events(name)) for name in names)
-            chats += [_chat(one) for one in played if one.turns and (_succeeded(one) or not only_successes)]
+        for episode in (episode for log in find_logs(source) for episode in log):
+            chats += (Chat(**chat) for _, chat in episode.lessons(roles, only_successes))
     if not chats:
         raise InputError(
             "the sources hold no conversation to learn from. From a log, only test rollouts with Q = 1 and "
-            "repair rollouts that resolve are taken, unless train.only_successes is false."
+            "repair rollouts that resolve are taken, unless train.only_successes is false. Check --role too."
         )
     return chats
-
-
-def _succeeded(one: Played) -> bool:
-    if one.role == "repair":
-        return bool(one.state.judged and one.state.judged.last.resolved)
-    facts = results.test_facts(one.state)
-    return bool(facts and facts.fails_on_base and facts.passes_on_gold)
-
-
-def _chat(one: Played) -> Chat:
-    messages = [request_message(message) for turn in one.turns for message in (*turn.inputs, turn.reply)]
-    return Chat(messages=messages, tools=json.loads(one.turns[0].tools or "[]"))
 
 
 def chat_batches(chats: list[Chat], tokenizer: Any, settings: TrainSettings) -> Iterator[Batch]:

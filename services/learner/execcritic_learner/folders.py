@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from execcritic.errors import InputError
-from execcritic.rollouts import write_whole
+from execcritic.rollouts import write_lines, write_whole
 
 FORMAT = 1
 
@@ -59,8 +59,7 @@ class JobFolder:
         """Forgets the steps that no checkpoint holds."""
         if self.metrics.exists() and (self.path / "job.json").exists():
             kept = self.last_step
-            rows = [row for row in self.rows() if row["step"] <= kept]
-            write_whole(self.metrics, "".join(json.dumps(row) + "\n" for row in rows).encode())
+            write_lines(self.metrics, [row for row in self.rows() if row["step"] <= kept])
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step}"

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from execcritic.logs import Episode
 from execcritic.protocol import results, rewards
-from execcritic.protocol.fold import fold_all
 from execcritic.protocol.names import REPAIR_SEAT, Role, test_seat
 from execcritic.protocol.state import Seat, State
 from execcritic.v1.events_pb2 import Event, TurnTaken
@@ -22,17 +22,10 @@ class Played:
 
     @classmethod
     def of(cls, role: Role, events: Iterable[Event]) -> "Played":
-        listed = list(events)
-        state = fold_all(listed)
-        seat = seat_of(state, role)
-        taken = {
-            e.step: e.turn_taken
-            for e in reversed(listed)
-            if e.HasField("turn_taken") and seat and e.seat == seat.name
-        }
-        # A turn that the episode ended before is no part of it, and one that only stops holds no sample.
-        turns = [taken[step] for step in range(seat.turns if seat else 0)]
-        return cls(role, state, [turn for turn in turns if not turn.stop])
+        episode = Episode("", events)
+        seat = seat_of(episode.state, role)
+        # A turn that only stops holds no sample.
+        return cls(role, episode.state, [t for t in episode.turns(seat.name if seat else "") if not t.stop])
 
     @property
     def version(self) -> str:

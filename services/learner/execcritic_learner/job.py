@@ -18,6 +18,7 @@ from typing import Any
 import deepspeed
 import torch.distributed as dist
 
+from execcritic import telemetry
 from execcritic.errors import InputError, OperationalError, as_operational, require_space
 from execcritic.protocol.names import roles_of
 from execcritic.protocol.rewards import RewardSettings
@@ -100,6 +101,7 @@ def _lead(job: TrainingJob, settings: TrainSettings, folder: JobFolder) -> None:
     with contextlib.ExitStack() as stack:
         charts, live = stack.enter_context(contextlib.closing(Charts(folder))), None
         if grpo and not job.sources:
+            telemetry.configure("learner")
             live = stack.enter_context(contextlib.closing(Live(job, name, folder, load_settings())))
             if start.adapter and not (step or settings.lora_rank):
                 _everyone(trainer, "save", folder.checkpoint(0), folder.weights(0))

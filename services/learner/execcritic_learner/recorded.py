@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from execcritic.errors import InputError
+from execcritic.logs import find_logs
 from execcritic.protocol.names import Role
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.rollouts import RolloutLog
@@ -15,9 +16,7 @@ from execcritic_learner.groups import Group, Played, make_group, seat_of
 
 def open_logs(source: Path) -> list[RolloutLog]:
     """A log, or the logs of a live job."""
-    return [RolloutLog(path.parent) for path in sorted(source.glob("rollouts/*/run.json"))] or [
-        RolloutLog(source)
-    ]
+    return [*find_logs(source)]
 
 
 def index(logs: Sequence[RolloutLog], roles: Sequence[Role]) -> dict[str, tuple[RolloutLog, Role, list[str]]]:

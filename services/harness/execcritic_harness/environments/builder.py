@@ -45,7 +45,7 @@ class Environments:
         async with AsyncFileLock(folder.with_suffix(".lock")), self._builds:
             if built := await self._load(folder):
                 return built
-            with telemetry.span("build environment"):
+            with telemetry.span("build environment", {telemetry.TIME: "sandbox"}):
                 try:
                     built = await self._build(recipe, folder)
                 except Exception:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from functools import reduce
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ import grpc
 
 from execcritic import hosting, telemetry
 from execcritic.bus.dispatcher import Dispatcher, Inbox
+from execcritic.bus.spans import note_arrival
 from execcritic.bus.steps import Steps
 from execcritic.bus.table import Table
 from execcritic.bus.topics import JUDGE
@@ -69,16 +71,24 @@ class Judge(JudgeServiceServicer):
 
     async def _follow(self, inbox: Inbox) -> None:
         past = inbox.take()
-        state, parent = reduce(fold, past, State()), past[0].traceparent
+        state, last = reduce(fold, past, State()), past[-1]
 
         async def do(duty: Duty) -> None:
-            with telemetry.span(duty, {"execcritic.episode_id": inbox.episode_id}, parent=parent):
-                await self._publisher.publish(await self._conclude(duty, inbox, state))
+            cause = last
+            if duty == "judge":
+                await inbox.admit()
+            note_arrival(cause)
+            with telemetry.span(duty, {"execcritic.episode_id": inbox.episode_id}, parent=cause.traceparent):
+                started = time.monotonic()
+                event = await self._conclude(duty, inbox, state)
+                event.seconds = time.monotonic() - started
+                await self._publisher.publish(event)
 
         async with Steps[Duty](inbox) as steps:
             while not state.judged and not (state.ended and state.ended.ending in MASKING):
                 await steps.advance(_due(state), do)
-                state = reduce(fold, inbox.take(), state)
+                for last in inbox.take():
+                    state = fold(state, last)
 
     async def _oracle(self, spec: EpisodeSpec, hidden: HiddenTests) -> Bundle | None:
         """The episodes of a group all ask for the same one, at once."""
@@ -95,8 +105,6 @@ class Judge(JudgeServiceServicer):
         event = inbox.event()
         outcome = event.oracle_chosen if duty == "oracle" else event.episode_judged
         outcome.SetInParent()
-        if duty == "judge":
-            await inbox.admit()
         try:
             answers = (await self.answers.get(state.spec.answers_sha256)).answers_registered.answers
             environment = await self._executor.environments.get(state.task.recipe)

@@ -56,6 +56,16 @@ class HarnessApi(HarnessServiceServicer):
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(as_operational(error)))
         return api.UploadBaseResponse(sha256=digest.hexdigest())
 
+    async def DownloadBase(
+        self, request: api.DownloadBaseRequest, context: Context
+    ) -> AsyncIterator[api.DownloadBaseResponse]:
+        try:
+            with store.open_base(self._host.settings, request.sha256) as file:
+                while piece := await asyncio.to_thread(file.read, 1 << 20):
+                    yield api.DownloadBaseResponse(piece=piece)
+        except OperationalError as error:
+            await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
+
     async def RegisterTask(
         self, request: api.RegisterTaskRequest, context: Context
     ) -> api.RegisterTaskResponse:
@@ -83,7 +93,9 @@ class HarnessApi(HarnessServiceServicer):
         except (ValueError, OperationalError) as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         event = ev.Event(run_id=request.run_id, episode_id=request.episode_id)
-        event.episode_requested.spec.CopyFrom(request.spec)
+        event.episode_requested.CopyFrom(
+            ev.EpisodeRequested(spec=request.spec, past=request.past, allowance=request.allowance)
+        )
         with telemetry.span("request episode", {"execcritic.episode_id": request.episode_id}):
             await self._host.publisher.publish(event)
         return api.RequestEpisodeResponse()
@@ -100,7 +112,8 @@ class HarnessApi(HarnessServiceServicer):
     async def StreamLog(
         self, request: api.StreamLogRequest, context: Context
     ) -> AsyncIterator[api.StreamLogResponse]:
-        await _require_ids(context, request.run_id)
+        if not request.every_run:
+            await _require_ids(context, request.run_id)
         cluster_id, start = self._host.cluster_id, None
         if request.from_beginning or request.cursor.cluster_id == cluster_id:
             given = () if request.from_beginning else request.cursor.positions
@@ -116,7 +129,7 @@ class HarnessApi(HarnessServiceServicer):
                     for tp, offset in batch.resume_at.items()
                 ]
                 yield api.StreamLogResponse(
-                    events=[event for event in batch.events if event.run_id == request.run_id],
+                    events=[e for e in batch.events if request.every_run or e.run_id == request.run_id],
                     cursor=api.Cursor(cluster_id=cluster_id, positions=positions),
                     caught_up=batch.caught_up,
                 )

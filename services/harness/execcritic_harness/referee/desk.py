@@ -16,6 +16,7 @@ from execcritic_harness.sandbox.interface import Environment, Job
 
 # Bytecode is matched to its source by the second, so it could hide a quick edit.
 _ENV = {"PYTHONDONTWRITEBYTECODE": "1"}
+_SPAN = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "bash", telemetry.TIME: "sandbox"}
 _UNDONE = "\nThe workspace was put back as it was before this turn, and /tmp was emptied: {}."
 
 
@@ -49,6 +50,7 @@ class Desk:
             cut_off=turn.cut_off,
             stop=turn.stop,
             detail=turn.detail,
+            player=turn.player,
         )
         checkout, started = await self.checkout(seat), time.monotonic()
         self._changes = None
@@ -83,9 +85,7 @@ class Desk:
 async def _bash(checkout: Checkout, command: str, seconds: float, chars: int) -> CallResult:
     if seconds <= 0:
         return CallResult(limit="time")
-    with telemetry.span(
-        "execute_tool bash", {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "bash"}
-    ):
+    with telemetry.span("execute_tool bash", _SPAN):
         outcome = await checkout.workspace.run(Job(command, seconds, _ENV))
     return CallResult(output=clip(outcome.output, chars), exit_code=outcome.exit_code, limit=outcome.limit)
 

@@ -4,36 +4,40 @@ import asyncio
 import contextlib
 import logging
 import time
-from functools import reduce
+from typing import Literal
 
 from kafka.errors import KafkaError
 
 from execcritic import telemetry
 from execcritic.bus.dispatcher import Inbox
 from execcritic.bus.publisher import Publisher
+from execcritic.bus.spans import note_arrival
 from execcritic.bus.steps import Steps
 from execcritic.bus.table import Table
 from execcritic.errors import DiskFullError, OperationalError, as_operational
 from execcritic.protocol.decide import Do, Move, decide, ending, followers
 from execcritic.protocol.fold import fold
-from execcritic.protocol.names import role_of
+from execcritic.protocol.names import ending_name, role_of
 from execcritic.protocol.observations import observe
-from execcritic.protocol.state import Seat, State
+from execcritic.protocol.state import State
 from execcritic.text import encodable
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.executor import Executor, retried
-from execcritic_harness.referee import rounds
-from execcritic_harness.referee.desk import Desk
-from execcritic_harness.referee.gate import Gate
-from execcritic_harness.sandbox.interface import Environment
+from execcritic_harness.referee.bench import Bench
+
+Wait = Literal["admission", "deadline"]
 
 log = logging.getLogger(__name__)
 
 
 class SilenceError(OperationalError):
     """Another service has not answered for as long as the harness waits."""
+
+
+class DeadlineError(OperationalError):
+    """The run's time is up."""
 
 
 class Episode:
@@ -50,16 +54,16 @@ class Episode:
         self._publisher = publisher
         self._tasks = tasks
         self._policies = policies
-        self._executor = executor
         self._patience = patience
-        self._desks: dict[str, Desk] = {}
+        self._bench = Bench(executor)
+        self._causes: dict[tuple[str, int], ev.Event] = {}
+        """The request, and the turns that have not been run, for the spans of their time in the queue."""
         self._state = State()
         self._fault: ev.EpisodeEnded | None = None
 
     async def run(self) -> None:
-        past = self._inbox.take()
-        self._state = reduce(fold, past, self._state)
-        parent = next(event.traceparent for event in past if event.HasField("episode_requested"))
+        self._take_in()
+        parent = self._causes["", 0].traceparent
         attributes = {
             "execcritic.episode_id": self._inbox.episode_id,
             "execcritic.run_id": self._inbox.run_id,
@@ -68,47 +72,66 @@ class Episode:
             try:
                 await self._play()
             finally:
-                await asyncio.gather(*(desk.close() for desk in self._desks.values()))
+                await self._bench.close()
             assert self._state.ended
+            log.info("%s ended: %s", self._inbox.episode_id, ending_name(self._state.ended.ending))
             for seat in self._state.seats.values():
                 if seat.policy:
                     event = self._inbox.event(seat.name, seat.turns)
                     event.seat_closed.ending = self._state.ended.ending
                     await self._publisher.publish(event)
 
+    def _take_in(self) -> None:
+        for event in self._inbox.take():
+            self._state = fold(self._state, event)
+            if event.HasField("episode_requested") or (
+                event.HasField("turn_taken") and (event.seat, event.step) in self._state.turns
+            ):
+                self._causes.setdefault((event.seat, event.step), event)
+
     async def _play(self) -> None:
-        async with Steps[Move | None](self._inbox) as steps:
+        async with Steps[Move | Wait](self._inbox) as steps:
             while not self._state.ended:
                 try:
                     await steps.advance(self._due(), self._make)
                 except KafkaError:
                     raise
                 except Exception as error:
-                    if self._fault or not self._state.started:
+                    if self._fault or not (self._state.started or isinstance(error, DeadlineError)):
                         raise
                     self._fault = _ending_of(error)
-                self._state = reduce(fold, self._inbox.take(), self._state)
+                self._take_in()
 
-    def _due(self) -> list[Move | None]:
-        """None stands for waiting to be admitted."""
-        if self._fault:
-            return [Move(Do.END, "", self._state.step)]
-        if not self._inbox.admitted and not self._state.cancelled:
-            return [None]
-        return list(decide(self._state))
+    def _due(self) -> list[Move | Wait]:
+        state = self._state
+        if self._fault and state.started:
+            return [Move(Do.END, "", state.step)]
+        timed = state.allowance.HasField("deadline") and not self._fault and not ending(state)
+        waits: list[Wait] = ["deadline"] if timed else []
+        if self._inbox.admitted or state.cancelled or self._fault:
+            return [*decide(state), *waits]
+        return ["admission", *waits]
 
-    async def _make(self, move: Move | None) -> None:
-        if move is None:
+    async def _make(self, move: Move | Wait) -> None:
+        if move == "admission":
             await self._inbox.admit()
             return
+        if move == "deadline":
+            await asyncio.sleep(self._state.allowance.deadline.ToMilliseconds() / 1000 - time.time())
+            raise DeadlineError("the run's time is up. Raise budget.seconds.")
         state, event = self._state, self._inbox.event(move.seat, move.step)
         if move.do in (Do.ASK, Do.AWAIT_ORACLE):
             await self._ask(move, state)
             return
+        if move.do in (Do.START, Do.EXECUTE):
+            turn = state.seats[move.seat].turns if move.seat else 0
+            note_arrival(self._causes.pop((move.seat, turn)))
+        started = time.monotonic()
         with telemetry.span(
             move.do.name.lower(), {"execcritic.seat": move.seat, "execcritic.step": move.step}
         ):
             await retried(lambda: self._fill(event, move, state))
+            event.seconds = time.monotonic() - started
             await self._publisher.publish(event)
 
     async def _ask(self, move: Move, state: State) -> None:
@@ -127,34 +150,15 @@ class Episode:
             task = (await self._tasks.get(state.requested.task_sha256)).task_registered.task
             event.episode_started.CopyFrom(ev.EpisodeStarted(spec=state.requested, task=task))
             await self._pin(event.episode_started.spec)
-            return
-        if move.do == Do.END:
+        elif move.do == Do.END:
             event.episode_ended.CopyFrom(self._fault or ending(state) or ev.EpisodeEnded())
-            return
-        started = time.monotonic()
-        environment = await self._executor.environments.get(state.task.recipe)
-        if move.do == Do.PREPARE:
-            seconds = time.monotonic() - started
-            prepared = ev.EnvironmentPrepared(
-                recipe=environment.recipe,
-                base_tree=environment.tree,
-                seconds=seconds,
-                stray_objects=environment.stray_objects,
-            )
-            event.environment_prepared.CopyFrom(prepared)
-            return
-        seat = state.seats[move.seat]
-        desk = self._desks.setdefault(seat.name, Desk(self._executor, environment))
-        if move.do == Do.EXECUTE:
-            turn = state.turns[seat.name, seat.turns]
-            event.turn_executed.CopyFrom(await desk.execute(seat, turn, state.spec.rules))
-        elif move.do == Do.GATE:
-            event.bundle_gated.CopyFrom(await self._gate(environment, state, seat, desk))
-        elif seat.turns:
-            checkout = await desk.checkout(seat)
-            event.round_checked.CopyFrom(await rounds.check_workspace(self._executor, checkout, state))
+        elif move.do == Do.INHERIT:
+            event.CopyFrom(state.past_steps[move.seat, move.step])
+            event.run_id, event.episode_id = self._inbox.run_id, self._inbox.episode_id
+            if fold(state, event) is state:
+                raise OperationalError("the fork's past breaks its rules. Check its log with `replay`.")
         else:
-            event.round_checked.CopyFrom(await rounds.check_supplied(self._executor, environment, state))
+            await self._bench.fill(event, move, state)
 
     async def _pin(self, spec: pb.EpisodeSpec) -> None:
         """A policy that was never published is left without a version, which ends the episode."""
@@ -162,18 +166,6 @@ class Episode:
             with contextlib.suppress(OperationalError):
                 newest = (await self._policies.get(policy.follow)).policy_published
                 policy.model, policy.version = newest.model, newest.version
-
-    async def _gate(self, environment: Environment, state: State, seat: Seat, desk: Desk) -> ev.BundleGated:
-        gate = Gate(self._executor, environment, state.spec.rules)
-        if seat.submission:
-            return await gate.submitted(
-                await (await desk.checkout(seat)).patch(), seat.submission.submit_test
-            )
-        assert seat.source
-        if seat.source.oracle:
-            assert state.oracle
-            return await gate.oracle(state.oracle.bundle)
-        return await gate.supplied(seat.source.supplied)
 
 
 def _ending_of(error: Exception) -> ev.EpisodeEnded:
@@ -183,6 +175,7 @@ def _ending_of(error: Exception) -> ev.EpisodeEnded:
     kinds = {
         BuildError: pb.ENDING_ENVIRONMENT_FAILED,
         DiskFullError: pb.ENDING_DISK_FULL,
+        DeadlineError: pb.ENDING_BUDGET_SPENT,
         SilenceError: pb.ENDING_SERVICE_SILENT,
     }
     return ev.EpisodeEnded(

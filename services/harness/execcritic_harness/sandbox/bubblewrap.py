@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import pty
+import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -78,31 +80,17 @@ class Bubblewrap:
         exchange = Path(tempfile.mkdtemp(dir=folder))
         for name, data in job.files.items():
             (exchange / name).write_bytes(data)
-        scratch = {folder / "tmp": "/tmp", folder / "home": HOME, exchange: EXCHANGE}
-        generated = {**mounts.GENERATED_FILES, **({} if "--share-net" in binds else mounts.OFFLINE_HOSTS)}
-        generated["/run/command"] = script_of(job)
         with contextlib.ExitStack() as stack:
-            data_files = {path: _unnamed_file(stack, text) for path, text in generated.items()}
-            arguments = [
-                *mounts.ISOLATION,
-                *(word for outside, inside in scratch.items() for word in ("--bind", str(outside), inside)),
-                *mounts.system(image, (self._settings.home, self._settings.cache)),
-                *binds,
-                *(word for path, fd in data_files.items() for word in ("--ro-bind-data", str(fd), path)),
-                *mounts.variables(env_of(job, image)),
-                *("--remount-ro", "/", "--chdir", "/"),
-            ]
-            # Arguments go by file, because the sandbox can read bubblewrap's command line.
-            listed = _unnamed_file(stack, "\0".join(arguments) + "\0")
+            binds = ["--new-session", *binds, "--bind", str(exchange), EXCHANGE]
+            argv, inherited = self._command(stack, image, folder, binds, job)
             status = _unnamed_file(stack, "")
-            argv = [str(self._program), "--args", str(listed), "--json-status-fd", str(status)]
             outcome = await supervise(
-                [*(_AS_ROOT if os.geteuid() == 0 else ()), *argv, "/bin/bash", "/run/command"],
-                [listed, *data_files.values()],
+                [*argv, "--json-status-fd", str(status), "/bin/bash", "/run/command"],
+                inherited,
                 status,
                 job.seconds,
                 limits or self._settings.sandbox,
-                [*writable, *scratch],
+                [*writable, folder / "tmp", folder / "home", exchange],
             )
         found = {name: files.read_plain(exchange / name, MAX_FETCH_BYTES) for name in job.fetch}
         await asyncio.to_thread(files.remove, exchange)
@@ -110,6 +98,39 @@ class Bubblewrap:
             # A job that met a full disk, within its own allowance, says nothing about its author.
             require_space(*writable)
         return replace(outcome, files={name: data for name, data in found.items() if data is not None})
+
+    def enter(self, image: Image, folder: Path, binds: Sequence[str]) -> int:
+        """A person's shell, with no limits. It gets a terminal of its own, so it cannot type into theirs."""
+        columns, rows = shutil.get_terminal_size()
+        env = {"TERM": os.environ.get("TERM", "dumb"), "PS1": r"sandbox:\w\$ "}
+        job = Job(f"stty rows {rows} cols {columns}; exec bash --norc -i", 0, env)
+        with contextlib.ExitStack() as stack:
+            argv, inherited = self._command(stack, image, folder, binds, job)
+            for fd in inherited:
+                os.set_inheritable(fd, True)
+            bare = ["env", "-i", f"PATH={os.defpath}"]
+            return os.waitstatus_to_exitcode(pty.spawn([*bare, *argv, "/bin/bash", "/run/command"]))
+
+    def _command(
+        self, stack: contextlib.ExitStack, image: Image, folder: Path, binds: Sequence[str], job: Job
+    ) -> tuple[list[str], list[int]]:
+        """The start of bubblewrap's command line, and the open files that it needs."""
+        generated = {**mounts.GENERATED_FILES, **({} if "--share-net" in binds else mounts.OFFLINE_HOSTS)}
+        generated["/run/command"] = script_of(job)
+        data_files = {path: _unnamed_file(stack, text) for path, text in generated.items()}
+        arguments = [
+            *mounts.ISOLATION,
+            *("--bind", str(folder / "tmp"), "/tmp", "--bind", str(folder / "home"), HOME),
+            *mounts.system(image, (self._settings.home, self._settings.cache)),
+            *binds,
+            *(word for path, fd in data_files.items() for word in ("--ro-bind-data", str(fd), path)),
+            *mounts.variables(env_of(job, image)),
+            *("--remount-ro", "/", "--chdir", "/"),
+        ]
+        # Arguments go by file, because the sandbox can read bubblewrap's command line.
+        listed = _unnamed_file(stack, "\0".join(arguments) + "\0")
+        argv = [*(_AS_ROOT if os.geteuid() == 0 else ()), str(self._program), "--args", str(listed)]
+        return argv, [listed, *data_files.values()]
 
 
 class Overlay:
@@ -121,8 +142,19 @@ class Overlay:
         self._lock = asyncio.Lock()
 
     async def run(self, job: Job) -> Outcome:
-        image, binds, uppers = self._image, [], []
-        for inside, part in _parts(image).items():
+        binds, uppers = self._layers()
+        if job.trusted:
+            binds += ["--ro-bind", str(self._image.repo / ".git"), BASE_GIT]
+            binds += ["--bind", str(self._folder / "private"), PRIVATE]
+        async with self._lock:
+            return await self._sandbox.run(self._image, self._folder, binds, job, uppers)
+
+    def enter(self) -> int:
+        return self._sandbox.enter(self._image, self._folder, self._layers()[0])
+
+    def _layers(self) -> tuple[list[str], list[Path]]:
+        binds, uppers = [], []
+        for inside, part in _parts(self._image).items():
             if inside == VENV:
                 binds += ["--ro-bind", str(part), VENV]
                 continue
@@ -131,11 +163,7 @@ class Overlay:
             work.mkdir(exist_ok=True)
             binds += ["--overlay-src", str(part), "--overlay", str(upper), str(work), inside]
             uppers.append(upper)
-        if job.trusted:
-            binds += ["--ro-bind", str(image.repo / ".git"), BASE_GIT]
-            binds += ["--bind", str(self._folder / "private"), PRIVATE]
-        async with self._lock:
-            return await self._sandbox.run(image, self._folder, binds, job, uppers)
+        return binds, uppers
 
     async def fingerprint(self) -> str:
         return await asyncio.to_thread(files.fingerprint, self._folder / "repo")

@@ -19,7 +19,7 @@ OFFLINE_HOSTS = {"/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n"}
 
 ISOLATION = (
     *("--unshare-all", "--unshare-user", "--disable-userns", "--uid", str(UID), "--gid", str(UID)),
-    *("--die-with-parent", "--new-session", "--clearenv", "--cap-drop", "ALL", "--hostname", "sandbox"),
+    *("--die-with-parent", "--clearenv", "--cap-drop", "ALL", "--hostname", "sandbox"),
 )
 
 _ETC = ("ld.so.cache", "alternatives", "mime.types", "os-release", "protocols", "services")

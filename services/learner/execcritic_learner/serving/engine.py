@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import json
+import time
 from collections import OrderedDict
 from typing import Any
 
@@ -16,6 +17,9 @@ from execcritic_learner.serving.sampler import Sample, sample
 
 MAX_BATCH = 32
 GATHER_SECONDS = 0.1
+# A batch costs little more than one sample, so it pays to wait this share of the last one's time for more.
+GATHER_SHARE = 0.1
+MAX_GATHER_SECONDS = 3
 REMEMBERED_REPLIES = 4096
 
 Messages = list[dict[str, Any]]
@@ -33,6 +37,7 @@ class Engine:
         self.adapters: dict[str, str] = {}
         self._waiting: list[tuple[str, Sample]] = []
         self._turn = asyncio.Lock()
+        self._patience = GATHER_SECONDS
         self._replies: OrderedDict[bytes, tuple[str, list[int]]] = OrderedDict()
 
     def prompt(self, messages: Messages) -> tuple[str, list[int]]:
@@ -53,9 +58,9 @@ class Engine:
         """Whoever gets the model samples for all who wait for the same weights."""
         self._waiting.append((adapter, one))
         try:
-            await asyncio.sleep(GATHER_SECONDS)
             async with self._turn:
                 if not one.ids:
+                    await self._gather()
                     others = [
                         s for name, s in self._waiting if name == adapter and not s.ids and s is not one
                     ]
@@ -63,6 +68,13 @@ class Engine:
                     await asyncio.to_thread(self._sample, adapter, [one, *others[: MAX_BATCH - 1]])
         finally:
             self._waiting = [entry for entry in self._waiting if entry[1] is not one]
+
+    async def _gather(self) -> None:
+        """Until the batch is full, or no more come."""
+        known = 0
+        while known < (waiting := sum(not one.ids for _, one in self._waiting)) < MAX_BATCH:
+            known = waiting
+            await asyncio.sleep(self._patience)
 
     async def load_adapter(self, name: str, path: str) -> None:
         async with self._turn:
@@ -88,6 +100,7 @@ class Engine:
         self._model.eval()
 
     def _sample(self, adapter: str, samples: list[Sample]) -> None:
+        started = time.monotonic()
         with contextlib.ExitStack() as stack:
             if adapter:
                 self._model.set_adapter(_inner(adapter))
@@ -99,6 +112,8 @@ class Engine:
                 for one in samples:
                     one.ids, one.logprobs = [], []
                 raise
+        share = (time.monotonic() - started) * GATHER_SHARE
+        self._patience = min(max(share, GATHER_SECONDS), MAX_GATHER_SECONDS)
 
 
 def _inner(name: str) -> str:

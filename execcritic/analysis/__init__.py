@@ -1,0 +1,1 @@
+"""What can be said of a rollout log from the log alone."""

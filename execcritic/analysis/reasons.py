@@ -1,0 +1,68 @@
+"""Why an episode ended as it did, in one line."""
+
+from execcritic.protocol.names import ending_name, refusal_name, verdict_name
+from execcritic.protocol.results import masked
+from execcritic.protocol.state import Seat, State
+from execcritic.v1 import episodes_pb2 as pb
+
+_BUDGETS = {
+    pb.ENDING_TURN_LIMIT: "ran out of turns",
+    pb.ENDING_TOKEN_LIMIT: "ran out of tokens",
+    pb.ENDING_TIME_LIMIT: "ran out of time",
+    pb.ENDING_CONTEXT_OVERFLOW: "overflowed its model's context",
+    pb.ENDING_MALFORMED_REPLIES: "kept replying with no usable action",
+    pb.ENDING_CUT_OFF_REPLIES: "kept having its replies cut off",
+    pb.ENDING_SUBMISSIONS_EXHAUSTED: "used up its submissions",
+    pb.ENDING_DECLARED_FINAL: "declared its patch final",
+    pb.ENDING_REVISIONS_EXHAUSTED: "had no revision left",
+}
+
+
+def why(state: State) -> str:
+    if reason := masked(state):
+        return " ".join(f"Masked, by no agent's fault ({reason})".split())[:500]
+    if not state.ended:
+        return "Unfinished: the log holds no ending yet."
+    return f"{ending_name(state.ended.ending)}: {_cause(state)}.{_judgement(state)}"
+
+
+def _cause(state: State) -> str:
+    repair, test = state.repair, state.test_seats[0] if state.test_seats else None
+    if state.spec.imported_from:
+        return f"imported from a {state.spec.imported_from} trajectory, with no test run"
+    if not repair or not repair.rounds:
+        return _of_test(test) if test else "there was nothing to play, only to judge"
+    last, number = repair.rounds[-1], len(repair.rounds) - 1
+    if last.verdict == pb.VERDICT_PASS:
+        return f"the frozen test passed {f'after revision {number}' if number else 'at Round 0'}"
+    stopped = f"the repair agent {_BUDGETS[repair.ending]}" if repair.ending in _BUDGETS else ""
+    if state.frozen:
+        verdict = f"round {number} was {verdict_name(last.verdict)}"
+        return f"{verdict}, and {stopped}" if repair.policy else f"{verdict}, and no agent could revise it"
+    cause = f"{_of_test(test)}, so Round 0 stands" if test else "no test was asked for, so Round 0 stands"
+    return f"{stopped}; {cause}" if stopped else cause
+
+
+def _of_test(seat: Seat) -> str:
+    if seat.frozen:
+        return "the test failed cleanly on Base and was frozen"
+    last = f"refused as {refusal_name(seat.gates[-1].refusal)}" if seat.gates else ""
+    if not seat.policy:
+        return f"the test was {last}"
+    return f"the test agent {_BUDGETS[seat.ending]} " + (f"(last {last})" if last else "before it submitted")
+
+
+def _judgement(state: State) -> str:
+    if not (judged := state.judged):
+        return ""
+    said = [f"The test is of no use: {score.reason}." for score in judged.bundles[:1] if score.reason]
+    if judged.HasField("last"):
+        said.append(
+            {
+                (True, True): "Resolved.",
+                (False, True): "Resolved: feedback rescued it.",
+                (True, False): "Not resolved, though Round 0 was: feedback harmed it.",
+                (False, False): f"Not resolved: {judged.last.reason}.",
+            }[judged.round0.resolved, judged.last.resolved]
+        )
+    return "".join(f" {sentence}" for sentence in said)

@@ -1,0 +1,27 @@
+"""The settings of the sandboxes."""
+
+import os
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from execcritic.pods import PodSettings
+
+
+class SandboxSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    backend: Literal["bubblewrap", "docker", "kubernetes"] = "bubblewrap"
+    bwrap: str | None = None
+    base_image: str | None = None
+    memory_mb: int = Field(default=4096, ge=16)
+    processes: int = Field(default=512, ge=8)
+    disk_mb: int = Field(default=2048, ge=1)
+    output_mb: int = Field(default=64, ge=1)
+    build_seconds: int = Field(default=1800, ge=1)
+    parallel: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
+    """Test runs at once, in each of the harness and the judge."""
+    kubernetes: PodSettings = PodSettings()
+
+    def for_builds(self) -> Self:
+        return self.model_copy(update={"disk_mb": 50_000, "memory_mb": max(self.memory_mb, 8192)})

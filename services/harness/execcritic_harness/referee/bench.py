@@ -1,0 +1,67 @@
+"""The moves that need a sandbox. It knows nothing of Kafka, so a replay makes them in the same way."""
+
+import asyncio
+import time
+
+from execcritic.protocol.decide import Do, Move
+from execcritic.protocol.state import Seat, State
+from execcritic.v1 import events_pb2 as ev
+from execcritic_harness.executor import Executor
+from execcritic_harness.referee import rounds
+from execcritic_harness.referee.desk import Desk
+from execcritic_harness.referee.gate import Gate
+from execcritic_harness.sandbox.interface import Environment
+
+
+class Bench:
+    """One episode's environment and workspaces."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._environment: Environment | None = None
+        self._desks: dict[str, Desk] = {}
+
+    async def close(self) -> None:
+        await asyncio.gather(*(desk.close() for desk in self._desks.values()))
+
+    async def desk(self, state: State, seat: str) -> Desk:
+        return self._desks.setdefault(seat, Desk(self._executor, await self._built(state)))
+
+    async def fill(self, event: ev.Event, move: Move, state: State) -> None:
+        started = time.monotonic()
+        environment = await self._built(state)
+        if move.do == Do.PREPARE:
+            prepared = ev.EnvironmentPrepared(
+                recipe=environment.recipe,
+                base_tree=environment.tree,
+                seconds=time.monotonic() - started,
+                stray_objects=environment.stray_objects,
+            )
+            event.environment_prepared.CopyFrom(prepared)
+            return
+        seat, desk = state.seats[move.seat], await self.desk(state, move.seat)
+        if move.do == Do.EXECUTE:
+            turn = state.turns[seat.name, seat.turns]
+            event.turn_executed.CopyFrom(await desk.execute(seat, turn, state.spec.rules))
+        elif move.do == Do.GATE:
+            event.bundle_gated.CopyFrom(await self._gate(environment, state, seat, desk))
+        elif seat.turns:
+            checkout = await desk.checkout(seat)
+            event.round_checked.CopyFrom(await rounds.check_workspace(self._executor, checkout, state))
+        else:
+            event.round_checked.CopyFrom(await rounds.check_supplied(self._executor, environment, state))
+
+    async def _built(self, state: State) -> Environment:
+        self._environment = self._environment or await self._executor.environments.get(state.task.recipe)
+        return self._environment
+
+    async def _gate(self, environment: Environment, state: State, seat: Seat, desk: Desk) -> ev.BundleGated:
+        gate = Gate(self._executor, environment, state.spec.rules)
+        if seat.submission:
+            patch = await (await desk.checkout(seat)).patch()
+            return await gate.submitted(patch, seat.submission.submit_test)
+        assert seat.source
+        if seat.source.oracle:
+            assert state.oracle
+            return await gate.oracle(state.oracle.bundle)
+        return await gate.supplied(seat.source.supplied)
