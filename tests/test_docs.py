@@ -11,7 +11,7 @@ from execcritic.training import TrainSettings
 from execcritic.v1 import episodes_pb2 as pb
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("services/*/README.md")]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("services/*/README.md")]
 
 
 def settings_of(model):
@@ -23,7 +23,10 @@ def settings_of(model):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("settings", [name for name in settings_of(Settings) if name not in TrainSettings.model_fields]),
+        (
+            "settings sandboxes kubernetes",
+            [name for name in settings_of(Settings) if name not in TrainSettings.model_fields],
+        ),
         ("training", list(TrainSettings.model_fields)),
         ("logs", list(Result.__annotations__)),
         (
@@ -33,7 +36,7 @@ def settings_of(model):
     ],
 )
 def test_a_page_names_all_that_it_covers(page, names):
-    text = (ROOT / f"docs/{page}.md").read_text()
+    text = "".join((ROOT / f"docs/{name}.md").read_text() for name in page.split())
     assert [name for name in names if f"`{name}`" not in text] == []
 
 

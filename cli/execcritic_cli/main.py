@@ -9,7 +9,7 @@ from typing import cast
 import typer
 
 from execcritic.errors import InputError, OperationalError, as_operational
-from execcritic_cli import operations, tasks, train, work
+from execcritic_cli import cluster, looking, operations, seat, tasks, train, work
 from execcritic_cli.terminal import note
 
 BAD_INPUT = 2
@@ -21,11 +21,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (work.demo, work.fix, work.run, work.grade, operations.show):
+for command in (work.demo, work.fix, work.run, work.grade):
     app.command()(command)
+for look in (
+    looking.show,
+    looking.report,
+    looking.view,
+    looking.replay,
+    looking.fork,
+    looking.shell,
+    looking.export,
+):
+    app.command(rich_help_panel="Logs")(look)
+app.command("import", rich_help_panel="Logs")(looking.import_)
 app.add_typer(tasks.app, name="tasks")
+app.add_typer(seat.app, name="seat")
 app.add_typer(train.app, name="train")
-for operation in (operations.up, operations.down, operations.serve, operations.doctor):
+for operation in (*operations.COMMANDS, *cluster.COMMANDS):
     app.command(rich_help_panel="Operations")(operation)
 
 

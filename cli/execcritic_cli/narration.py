@@ -58,7 +58,7 @@ def _lines(event: ev.Event, state: State, full: bool) -> Iterator[Line]:
         case "episode_started":
             yield "harness", f"preparing the environment of {state.spec.instance_id}", ""
             yield "", state.task.issue if full else "", "dim"
-        case "environment_prepared":
+        case "environment_prepared" if not state.spec.imported_from:
             recipe = event.environment_prepared.recipe
             python = f"Python {recipe.python}; " if recipe.python else ""
             yield "harness", f"{python}tests run with: {recipe.test_command}", ""
@@ -104,6 +104,9 @@ def _turn(who: str, turn: ev.TurnExecuted, full: bool) -> Iterator[Line]:
             yield who, f"submits a test: {call.submit_test.command}", ""
         elif call.HasField("submit_patch"):
             yield who, f"submits its {'final ' if call.submit_patch.final else ''}patch", ""
+        elif call.HasField("foreign"):
+            yield who, call.foreign, ""
+            yield "", answer.output, "dim"
         else:
             yield who, f"no action: {call.malformed}", "yellow"
 
@@ -126,7 +129,7 @@ def _gate(gated: ev.BundleGated, full: bool) -> Iterator[Line]:
 
 def _round(checked: ev.RoundChecked, state: State, full: bool) -> Iterator[Line]:
     for number, made in enumerate(state.repair.rounds if state.repair else ()):
-        if made.checked is checked or (made.checked == checked and checked.seconds):
+        if made.checked is checked:
             said = verdict_name(made.verdict) if made.verdict else "stands, with no test to run"
             style = {pb.VERDICT_PASS: "green", pb.VERDICT_UNSPECIFIED: ""}.get(made.verdict, "red")
             yield "harness", f"round {number}: {said}", style

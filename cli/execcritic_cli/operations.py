@@ -1,11 +1,11 @@
-"""The commands that look and operate: `show`, `up`, `down`, `serve` and `doctor`.
+"""The commands that operate: `up`, `down`, `serve` and `doctor`.
 
-Each imports what it needs when it runs, so that `show` and `--help` load neither Kafka nor a model's client.
+Each imports what it needs when it runs, so that `--help` loads neither Kafka nor a model's client.
 """
 
 import asyncio
 import importlib
-from pathlib import Path
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import typer
@@ -15,17 +15,6 @@ from execcritic.errors import InputError
 from execcritic.settings import Settings
 from execcritic_cli import options as o
 from execcritic_cli.terminal import note, say
-
-
-def show(
-    log: Annotated[Path, typer.Argument(metavar="LOG", help="A folder that --out wrote.")],
-    episode: Annotated[str | None, typer.Argument(help="An episode's id, its start, or a task's id.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the events as JSON Lines.")] = False,
-) -> None:
-    """Show one episode in full, or list a log's episodes."""
-    from execcritic_cli.show import show
-
-    show(log, episode, as_json)
 
 
 def up(
@@ -120,3 +109,6 @@ def doctor(
 
 def _up_lock(settings: Settings) -> FileLock:
     return FileLock(settings.home / "stacks" / "up.lock")
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (up, down, serve, doctor)

@@ -20,6 +20,13 @@ Tasks = Annotated[
     ),
 ]
 Out = Annotated[Path, typer.Option(metavar="LOG", help="The folder for the log. Give it again to resume.")]
+Log = Annotated[Path, typer.Argument(metavar="LOG", help="A folder that --out wrote.")]
+Episode = Annotated[str | None, typer.Argument(help="An episode's id, its start, or a task's id.")]
+Samples = Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="Episodes for each task.")]
+Reward = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="A reward setting. Give it once for each.")
+]
+Detach = Annotated[bool, typer.Option("--detach", help="Ask for all the episodes, and do not wait for them.")]
 Ids = Annotated[str, typer.Option(metavar="A,B", help="Only these tasks.", show_default=False)]
 Candidates = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Labelled patches, for balanced accuracy.")
@@ -38,6 +45,14 @@ Model = Annotated[str | None, _model("The model for both agents.", "NAME")]
 ModelUrl = Annotated[str | None, _model("An OpenAI-compatible server, ending in /v1.", "URL")]
 RoleModel = Annotated[str | None, _model("The model for this agent alone.", "NAME")]
 RoleModelUrl = Annotated[str | None, _model("The server for this agent alone.", "URL")]
+Seats = Annotated[
+    Literal["test", "repair", "both"] | None,
+    _model("Leave these seats open, for `execcritic seat`.", "test|repair|both"),
+]
+Preset = Annotated[
+    Literal["paper", "guarded"] | None,
+    typer.Option(case_sensitive=False, help="The rules. The default is guarded for `fix`, and else paper."),
+]
 Actions = Annotated[
     Literal["tools", "text"] | None, _model("`text` suits a model that cannot call tools.", "tools|text")
 ]
@@ -50,6 +65,8 @@ def settings_of(context: typer.Context) -> Settings:
     if "max_revisions" in given:
         flags["rules"] = {"max_revisions": given["max_revisions"]}
     flags["train"] = {name: given[name] for name in ("steps", "learning_rate", "ranks") if name in given}
+    pairs = (pair.partition("=") for pair in given.get("reward", ()))
+    flags["rewards"] = {name.strip().lower(): value for name, _, value in pairs}
     if "sandbox" in given:
         flags["sandbox"] = {"backend": given["sandbox"]}
     return load_settings(given.get("config"), flags)

@@ -8,7 +8,7 @@ from typing import Any
 from execcritic.protocol.results import results
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.state import State
-from execcritic.rollouts import LogWriter, write_whole
+from execcritic.rollouts import LogWriter, write_lines, write_whole
 
 
 def write_outputs(log: LogWriter, rewards: RewardSettings) -> None:
@@ -17,12 +17,12 @@ def write_outputs(log: LogWriter, rewards: RewardSettings) -> None:
         key=lambda pair: (pair[1].spec.instance_id, pair[1].spec.label, pair[1].spec.sample),
     )
     rows = [result.row() for result in results(finished, rewards)]
-    _write(log.folder / "results.jsonl", rows)
-    _write(
+    write_lines(log.folder / "results.jsonl", rows)
+    write_lines(
         log.folder / "predictions.jsonl",
-        (_prediction(row) for row in rows if row["patch"] is not None and not row["masked"]),
+        (prediction(row) for row in rows if row["patch"] is not None and not row["masked"]),
     )
-    _write(log.folder / "tests.jsonl", (row for _, state in finished for row in _tests(state)))
+    write_lines(log.folder / "tests.jsonl", (row for _, state in finished for row in frozen_tests(state)))
 
 
 def write_patches(folder: Path, state: State) -> list[Path]:
@@ -38,7 +38,7 @@ def write_patches(folder: Path, state: State) -> list[Path]:
     return [path for path, patch in found.items() if patch]
 
 
-def _prediction(row: dict[str, Any]) -> dict[str, Any]:
+def prediction(row: dict[str, Any]) -> dict[str, Any]:
     return {
         "instance_id": row["instance_id"],
         "model_name_or_path": row["model_name_or_path"],
@@ -46,7 +46,7 @@ def _prediction(row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _tests(state: State) -> Iterable[dict[str, Any]]:
+def frozen_tests(state: State) -> Iterable[dict[str, Any]]:
     for seat in state.test_seats:
         if seat.frozen and seat.source and not seat.source.oracle:
             bundle = seat.frozen.bundle
@@ -58,7 +58,3 @@ def _tests(state: State) -> Iterable[dict[str, Any]]:
                 "contract": json.loads(bundle.contract or "null"),
                 "test_nodes": list(bundle.test_nodes),
             }
-
-
-def _write(path: Path, rows: Iterable[dict[str, Any]]) -> None:
-    write_whole(path, "".join(json.dumps(row) + "\n" for row in rows).encode())

@@ -13,8 +13,8 @@ from execcritic.inputs.files import PATCHES
 from execcritic.inputs.rows import read_rows
 from execcritic.inputs.supplied import BundleRow, CandidateRow, PatchRow
 from execcritic.inputs.tasks import TaskRow
-from execcritic.protocol.names import Role
-from execcritic.settings import Settings
+from execcritic.protocol.names import Role, roles_of
+from execcritic.settings import SEAT_ENDPOINT, Settings
 from execcritic.v1.episodes_pb2 import EpisodeSpec, Policy, TestSource
 from execcritic.v1.tasks_pb2 import Answers, Candidate
 from execcritic_cli.terminal import note
@@ -50,11 +50,11 @@ def plan_run(
     if tests == "oracle":
         require(rows, "--tests oracle", "gold", "fail_to_pass")
     revises = settings.rules.max_revisions > 0 and tests != "none"
-    repairer = _policy(settings, "repair") if role != "test" and (revises or not patches) else None
+    repairer = policy_of(settings, "repair") if role != "test" and (revises or not patches) else None
     sources: Mapping[str, list[TestSource]]
     if tests in ("generate", "oracle"):
         source = (
-            TestSource(policy=_policy(settings, "test")) if tests == "generate" else TestSource(oracle=True)
+            TestSource(policy=policy_of(settings, "test")) if tests == "generate" else TestSource(oracle=True)
         )
         sources = {row.instance_id: [source] for row in rows}
     else:
@@ -132,6 +132,10 @@ def plan_check(rows: Sequence[TaskRow], settings: Settings, candidates: Path | N
     return _jobs(rows, specs, candidates, settings)
 
 
+def labelled_answers(row: TaskRow, candidates: Path | None, settings: Settings) -> Answers | None:
+    return _jobs([row], {row.instance_id: [EpisodeSpec()]}, candidates, settings)[0].answers
+
+
 def _jobs(
     rows: Sequence[TaskRow],
     specs: Mapping[str, list[EpisodeSpec]],
@@ -143,7 +147,7 @@ def _jobs(
     if labelled and not checking and all(c.right is None for found in labelled.values() for c in found):
         raise InputError(f"no candidate in {candidates} has a label. Give each `resolved`: true or false.")
     lacking = next((row for row in rows if specs.get(row.instance_id) and not row.has_source), None)
-    if lacking and settings.sandbox.backend != "docker" and not settings.cluster:
+    if lacking and settings.sandbox.backend == "bubblewrap" and not settings.cluster:
         raise InputError(
             f"{lacking.instance_id} has only an image for its Base. Give --sandbox docker, "
             "or add an `environment` with `sdist`, `path` or `git`."
@@ -167,7 +171,9 @@ def _jobs(
     return jobs
 
 
-def _policy(settings: Settings, role: Role) -> Policy:
+def policy_of(settings: Settings, role: Role) -> Policy:
+    if role in roles_of(settings.seats or ""):
+        return Policy(endpoint=SEAT_ENDPOINT, model=SEAT_ENDPOINT)
     model = (settings.test_model if role == "test" else settings.repair_model) or settings.model
     if not model:
         raise InputError(f"the {role} agent needs a model. Give --model NAME and --model-url URL.")

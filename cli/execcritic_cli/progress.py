@@ -1,7 +1,8 @@
 """Live progress, and the summary at a run's end."""
 
+import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 from rich import progress
@@ -20,6 +21,7 @@ class Progress:
     def __init__(self, total: int, step_by_step: bool) -> None:
         self._total = total
         self._done = 0
+        self._draw_at = 0.0
         self._step_by_step = step_by_step
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
@@ -45,8 +47,10 @@ class Progress:
         for line in narrate(event, state, full=False) if self._step_by_step else ():
             out.print(line)
 
-    def running(self, states: Mapping[str, State]) -> None:
-        phases = Counter(map(_phase, states.values()))
+    def running(self, states: Iterable[State]) -> None:
+        if not out.is_terminal or time.monotonic() < self._draw_at:
+            return
+        self._draw_at, phases = time.monotonic() + 0.2, Counter(map(_phase, states))
         self._bar.update(
             self._task, description=", ".join(f"{n} {phase}" for phase, n in sorted(phases.items()))
         )

@@ -23,8 +23,9 @@ def registrations(jobs: Sequence[Job], folder: Path) -> Iterator[api.RegisterTas
 
 
 async def register(harness: Any, request: api.RegisterTaskRequest, folder: Path) -> None:
-    if base := request.task.recipe.snapshot_sha256:
-        await harness.UploadBase(_pieces(folder / "bases" / f"{base}.tar.gz"))
+    """A Base that the folder lacks is left to the harness's store."""
+    if (base := folder / "bases" / f"{request.task.recipe.snapshot_sha256}.tar.gz").exists():
+        await harness.UploadBase(_pieces(base))
     await harness.RegisterTask(request)
 
 

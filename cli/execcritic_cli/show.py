@@ -1,51 +1,106 @@
-"""`execcritic show`: a log's episodes, or one of them in full. It needs no broker."""
+"""`execcritic show`: a log's episodes, one of them in full, or one turn. It needs no broker."""
 
 import json
-from collections.abc import Iterator
+import re
 from pathlib import Path
 
 from google.protobuf import json_format
 
+from execcritic.analysis.reasons import why
+from execcritic.analysis.summaries import summarise, test_rewards
+from execcritic.analysis.timeline import seconds_by_kind, stretches, trace_id
 from execcritic.errors import InputError
-from execcritic.protocol.fold import fold
-from execcritic.protocol.state import State
-from execcritic.rollouts import RolloutLog
-from execcritic.v1.events_pb2 import Event
+from execcritic.logs import Episode, Log
+from execcritic.protocol.names import test_seat
+from execcritic.settings import Settings
 from execcritic_cli.narration import narrate, outcome
-from execcritic_cli.terminal import out, say
+from execcritic_cli.terminal import out, plain, say
 
 
-def show(folder: Path, episode: str | None, as_json: bool) -> None:
-    log = RolloutLog(folder)
-    every = log.episode_ids()
-    names = [n for n in every if episode in (None, n, n.partition(".")[0])] or [
-        n for n in every if n.startswith(episode or "")
-    ]
-    if not names:
-        raise InputError(
-            f"{folder} has no episode {episode or 'yet'}. `execcritic show {folder}` lists them."
-        )
-    if as_json:
-        for event in (event for name in names for event in log.events(name)):
+def show(
+    folder: Path,
+    episode: str | None,
+    as_json: bool,
+    turn: str | None = None,
+    settings: Settings | None = None,
+) -> None:
+    log = Log(folder)
+    if turn:
+        _turn(log.only(episode), turn, as_json)
+    elif as_json:
+        for event in (event for name in log.matching(episode) for event in log.events(name)):
             print(json.dumps(json_format.MessageToDict(event, preserving_proto_field_name=True)))
-    elif len(names) == 1:
-        for event, state in _story(list(log.events(names[0]))):
-            for line in narrate(event, state, full=True):
-                out.print(line)
+    elif len(names := log.matching(episode)) == 1:
+        _story(log, log.episode(names[0]), settings or Settings())
     else:
-        for name in names:
-            rollout = log.rollout(name)
-            out.print(outcome(name, rollout.state)) if rollout.complete else say(f"{name}  unfinished", "dim")
+        for one in map(log.episode, names):
+            out.print(outcome(one.id, one.state)) if one.complete else say(f"{one.id}  unfinished", "dim")
 
 
-def _story(events: list[Event]) -> Iterator[tuple[Event, State]]:
-    """The events that count, with each reply just before its step, and the judge's word last."""
-    replies = {(e.seat, e.step): e for e in reversed(events) if e.HasField("turn_taken")}
-    state = State()
-    for event in sorted(events, key=lambda event: event.HasField("episode_judged")):
-        if event.HasField("turn_taken") or (after := fold(state, event)) is state:
-            continue
-        state = after
-        if event.HasField("turn_executed") and (reply := replies.get((event.seat, event.turn_executed.turn))):
-            yield reply, state
-        yield event, state
+def seat_named(name: str) -> str:
+    return test_seat(0) if name.lower() == "test" else name.lower()
+
+
+def group_reward(log: Log, episode: Episode, settings: Settings) -> float | None:
+    """A test's reward depends on the other samples of its task, whose ids start as its own does."""
+    if not (episode.complete and episode.result().test_reward is not None):
+        return None
+    group = (
+        summarise(log.episode(name), settings) for name in log.matching(episode.id.rsplit(".", 2)[0] + ".")
+    )
+    return test_rewards(group, settings.rewards).get(episode.id)
+
+
+def _story(log: Log, episode: Episode, settings: Settings) -> None:
+    state = episode.state
+    say(why(state), "bold")
+    origin = f"  forked from {state.spec.forked_from}" if state.spec.forked_from else ""
+    trace = f"  trace {trace_id(episode)}" if trace_id(episode) else ""
+    say(f"{episode.id}  {state.spec.label}{origin}{trace}\n", "dim")
+    for step in episode.steps:
+        turn = f", turn {step.event.seat}:{step.event.turn_executed.turn}" if step.turn else ""
+        out.print(plain(f"step {step.number}{turn}", "dim"))
+        for line in (
+            line for e in filter(None, (step.turn, step.event)) for line in narrate(e, step.after, True)
+        ):
+            out.print(line)
+    for line in narrate(judged, state, full=True) if (judged := episode.first("episode_judged")) else ():
+        out.print(line)
+    say()
+    if episode.complete:
+        earned = {
+            "test": group_reward(log, episode, settings),
+            "repair": episode.result(settings.rewards).repair_reward,
+        }
+        say(
+            "Rewards: "
+            + (", ".join(f"{role} {r:g}" for role, r in earned.items() if r is not None) or "none")
+        )
+    for seat in (seat for seat in state.seats.values() if seat.turns):
+        say(
+            f"Tokens:  {seat.name} {seat.prompt_tokens:,} in "
+            f"and {seat.completion_tokens:,} out, in {seat.turns} turns"
+        )
+    if (spent := seconds_by_kind(stretches(episode)))["wall"]:
+        parts = ", ".join(f"{kind} {spent[kind]:.1f} s" for kind in ("model", "sandbox", "queue"))
+        say(f"Time:    {spent['wall']:.1f} s. Over all seats: {parts}")
+
+
+def _turn(episode: Episode, which: str, as_json: bool) -> None:
+    if not (named := re.fullmatch(r"\s*(\S+):(\d{1,9})\s*", which)):
+        raise InputError("--turn takes a seat and a number from 0, such as repair:3 or test:0.")
+    chat = episode.chat(seat_named(named[1]), int(named[2]))
+    if as_json:
+        print(json.dumps(chat))
+        return
+    if chat["tools"]:
+        say("[tools]", "bold cyan")
+        say(json.dumps(chat["tools"], indent=1), "dim")
+    for message in chat["messages"]:
+        say(f"[{message['role']}]", "bold cyan")
+        if thought := message.get("reasoning") or message.get("reasoning_content"):
+            say(str(thought), "italic")
+        calls = (
+            f"{c['function']['name']}({c['function']['arguments']})" for c in message.get("tool_calls", ())
+        )
+        say("\n".join(filter(None, [message["content"], *calls])))

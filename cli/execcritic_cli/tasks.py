@@ -1,6 +1,5 @@
 """`execcritic tasks`: commands about the tasks themselves."""
 
-import json
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from execcritic.errors import OperationalError
 from execcritic.inputs.tasks import portable_rows, read_tasks
 from execcritic.protocol.results import masked
 from execcritic.protocol.state import State
-from execcritic.rollouts import write_whole
+from execcritic.rollouts import write_lines
 from execcritic.v1.episodes_pb2 import ENDING_ENVIRONMENT_FAILED
 from execcritic_cli import options as o
 from execcritic_cli import plans
@@ -88,7 +87,7 @@ def screen(
     rates = {name: fmean(resolved) for name, resolved in tries.items()}
     hard = {row.instance_id: row for row in rows if rates.get(row.instance_id, 1) < below}
     kept = [{**row, "round0_rate": rates[name]} for name, row in portable_rows(tasks, hard)]
-    write_whole(out / "tasks.jsonl", "".join(json.dumps(row, default=str) + "\n" for row in kept).encode())
+    write_lines(out / "tasks.jsonl", kept)
     say(
         f"\nKept {len(kept)} of {len(rows)} tasks, whose Round-0 rate is below {below}: {out / 'tasks.jsonl'}"
     )

@@ -72,6 +72,7 @@ def grpo(
     actions: o.Actions = None,
     ids: o.Ids = "",
     candidates: o.Candidates = None,
+    reward: o.Reward = None,
     steps: Steps = None,
     learning_rate: Rate = None,
     ranks: Ranks = None,

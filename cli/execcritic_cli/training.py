@@ -13,11 +13,11 @@ from pathlib import Path
 import grpc
 import typer
 
+from execcritic.access import as_error, open_channel
 from execcritic.bus.topics import HARNESS, JUDGE, LEARNER
 from execcritic.errors import InputError, OperationalError
 from execcritic.inputs.tasks import TaskRow
 from execcritic.protocol.names import Role, roles_of
-from execcritic.rpc import CHANNEL_OPTIONS
 from execcritic.settings import Settings, as_environment
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.services_pb2_grpc import HarnessServiceStub, LearnerServiceStub
@@ -74,10 +74,7 @@ async def run_live(
         note(f"Starting Kafka, {', '.join(services)}")
         resources.callback(stack.stop, keep=False)
         await stack.start(services, tethered=True)
-        channels = {
-            name: grpc.aio.insecure_channel(stack.addresses[name], CHANNEL_OPTIONS)
-            for name in (HARNESS, LEARNER)
-        }
+        channels = {name: open_channel(stack.addresses[name]) for name in (HARNESS, LEARNER)}
         for channel in channels.values():
             await resources.enter_async_context(channel)
         harness, learner = HarnessServiceStub(channels[HARNESS]), LearnerServiceStub(channels[LEARNER])
@@ -91,8 +88,7 @@ async def run_live(
             await _tell(aiter(learner.WatchJob(api.WatchJobRequest(job_id=started.job_id))), job, stack.check)
         except grpc.aio.AioRpcError as error:
             stack.check()
-            kind = InputError if error.code() == grpc.StatusCode.INVALID_ARGUMENT else OperationalError
-            raise kind(error.details()) from None
+            raise as_error(error, "the stack") from None
 
 
 @contextlib.asynccontextmanager

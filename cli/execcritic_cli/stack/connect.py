@@ -3,13 +3,18 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
+import grpc
+
+from execcritic.access import as_error, open_channel
 from execcritic.bus.topics import HARNESS, JUDGE
 from execcritic.errors import InputError, OperationalError
-from execcritic.protocol.names import Role
+from execcritic.protocol.names import Role, roles_of
 from execcritic.rollouts import LogWriter
 from execcritic.settings import DEFAULT_ENDPOINT, Settings
-from execcritic_cli.stack.local import AGENT_OF, Stack, healthy
+from execcritic.v1.services_pb2_grpc import HarnessServiceStub
+from execcritic_cli.stack.local import AGENT_OF, Stack, unhealthy
 from execcritic_cli.terminal import note
 from execcritic_harness.sandbox.locate import open_sandbox
 
@@ -21,24 +26,17 @@ class Harness:
     address: str
     check: Callable[[], None] = lambda: None
     """Raises if a process behind it has died."""
+    stub: Any = None
 
 
 @contextlib.asynccontextmanager
 async def connect(
     settings: Settings, log: LogWriter, roles: Collection[Role], judged: bool
 ) -> AsyncIterator[Harness]:
-    if settings.cluster:
-        if any(settings.endpoint(role).url for role in roles):
-            raise InputError(
-                "a cluster's agents hold their own endpoints. Leave out the model's URL, or --cluster."
-            )
-        if not await healthy(settings.cluster, seconds=10):
-            raise OperationalError(f"no harness is serving at {settings.cluster}. Check --cluster.")
-        yield Harness(settings.cluster)
-        return
-    shared, own = Stack(settings, UP), Stack(settings, log.run_id)
-    if shared.suits(roles) and not own.folder.exists():
-        yield Harness(shared.addresses[HARNESS], shared.check)
+    own = Stack(settings, log.run_id)
+    if settings.cluster or (Stack(settings, UP).suits(roles) and not own.folder.exists()):
+        async with standing(settings, roles) as harness:
+            yield harness
         return
     await check_models(settings, roles)
     await check_sandbox(settings)
@@ -47,11 +45,48 @@ async def connect(
     await own.start(services, tethered=True)
     keep = True
     try:
-        yield Harness(own.addresses[HARNESS], own.check)
+        async with reaching(own.addresses[HARNESS], own.check) as harness:
+            yield harness
         # Open episodes go on from these topics when the command is run again.
         keep = not all(rollout.complete for rollout in log.rollouts.values())
     finally:
         own.stop(keep)
+
+
+@contextlib.asynccontextmanager
+async def standing(settings: Settings, roles: Collection[Role] = ()) -> AsyncIterator[Harness]:
+    """A harness that outlives the command."""
+    if settings.cluster:
+        if any(settings.endpoint(role).url for role in roles):
+            raise InputError(
+                "a cluster's agents hold their own endpoints. Leave out the model's URL, or --cluster."
+            )
+        if fault := await unhealthy(settings.cluster, 10, settings):
+            raise OperationalError(
+                f"no harness is serving at {settings.cluster} ({fault}). Check --cluster and tls.ca_file."
+            )
+        reached = reaching(settings.cluster, settings=settings)
+    else:
+        shared = Stack(settings, UP)
+        if not (shared.suits(roles) if roles else shared.running):
+            raise InputError(
+                "this needs a harness that stays up. Give --cluster, or run `execcritic up` first."
+            )
+        reached = reaching(shared.addresses[HARNESS], shared.check)
+    async with reached as harness:
+        yield harness
+
+
+@contextlib.asynccontextmanager
+async def reaching(
+    address: str, check: Callable[[], None] = lambda: None, settings: Settings | None = None
+) -> AsyncIterator[Harness]:
+    async with open_channel(address, settings) as channel:
+        try:
+            yield Harness(address, check, HarnessServiceStub(channel))
+        except grpc.aio.AioRpcError as error:
+            check()
+            raise as_error(error, f"the harness at {address}") from None
 
 
 async def check_sandbox(settings: Settings) -> None:
@@ -61,6 +96,7 @@ async def check_sandbox(settings: Settings) -> None:
 
 async def check_models(settings: Settings, roles: Collection[Role]) -> None:
     names = {"test": settings.test_endpoint, "repair": settings.repair_endpoint}
+    roles = set(roles) - set(roles_of(settings.seats or ""))
     for role in roles:
         if names[role] not in (DEFAULT_ENDPOINT, *settings.endpoints):
             raise InputError(

@@ -14,13 +14,13 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from kafka.errors import KafkaError
 from pydantic import BaseModel, SecretStr
 
+from execcritic.access import open_channel
 from execcritic.bus import connection
 from execcritic.bus.provision import provision
 from execcritic.bus.topics import HARNESS, JUDGE, LEARNER, REPAIR_AGENT, TEST_AGENT, USERS
 from execcritic.errors import OperationalError, require_space
 from execcritic.protocol.names import Role
 from execcritic.rollouts import write_whole
-from execcritic.rpc import CHANNEL_OPTIONS
 from execcritic.settings import KafkaSettings, Settings, as_environment
 from execcritic_cli.stack import broker, processes
 from execcritic_harness.sandbox.files import remove
@@ -166,10 +166,20 @@ class Stack:
 
 
 async def healthy(address: str, seconds: float = 1) -> bool:
-    async with grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) as channel:
+    return not await unhealthy(address, seconds)
+
+
+async def unhealthy(address: str, seconds: float, settings: Settings | None = None) -> str:
+    """Why no service answers there in that time. Empty if one does."""
+    deadline = time.monotonic() + seconds
+    async with open_channel(address, settings) as channel:
         stub: Any = health_pb2_grpc.HealthStub(channel)
-        try:
-            answer = await stub.Check(health_pb2.HealthCheckRequest(), timeout=seconds, wait_for_ready=True)
-        except grpc.aio.AioRpcError:
-            return False
-    return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
+        while True:
+            try:
+                answer = await stub.Check(health_pb2.HealthCheckRequest(), timeout=seconds)
+                fault = "" if answer.status == health_pb2.HealthCheckResponse.SERVING else "it is not ready"
+            except grpc.aio.AioRpcError as error:
+                fault = str(error.details())
+            if not fault or time.monotonic() > deadline:
+                return fault
+            await asyncio.sleep(0.05)

@@ -1,0 +1,145 @@
+"""Asks a harness for a run's episodes, a few at a time or all at once."""
+
+import hashlib
+import itertools
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from execcritic.errors import OperationalError
+from execcritic.protocol.names import readable
+from execcritic.protocol.results import masked
+from execcritic.protocol.state import State
+from execcritic.rollouts import LogWriter, Rollout
+from execcritic.settings import Settings
+from execcritic.v1 import episodes_pb2 as pb
+from execcritic.v1 import services_pb2 as api
+from execcritic.v1.events_pb2 import Event
+from execcritic_cli.budgets import Treasury
+from execcritic_cli.feed import Feed, despite_outages
+from execcritic_cli.outputs import write_outputs
+from execcritic_cli.progress import Progress
+from execcritic_cli.registration import register
+from execcritic_cli.stack.connect import Harness
+
+OUTPUT_SECONDS = 10
+OUTAGES_IN_A_ROW = 3
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One row of the results. A masked attempt at it is replaced when the command is run again."""
+
+    registration: api.RegisterTaskRequest
+    spec: pb.EpisodeSpec
+    stem: str
+    past: Sequence[Event] = ()
+
+    def attempt(self, log: LogWriter) -> str:
+        return next(name for n in itertools.count(1) if not log.was_superseded(name := f"{self.stem}.{n}"))
+
+
+def stem_of(spec: pb.EpisodeSpec, log: LogWriter) -> str:
+    key = (log.run_id, spec.instance_id, spec.label, spec.sample, *filter(None, [spec.forked_from]))
+    return f"{readable(spec.instance_id)}.{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}"
+
+
+class Driver:
+    def __init__(self, harness: Harness, log: LogWriter, settings: Settings, treasury: Treasury) -> None:
+        self._harness = harness
+        self._log = log
+        self._settings = settings
+        self._treasury = treasury
+        self._feed = Feed(harness, log)
+        self._registered: set[tuple[str, str]] = set()
+        self._changed: set[str] = set()
+        """Episodes that may have finished."""
+        self._outages = 0
+
+    def close(self) -> None:
+        self._feed.close()
+
+    async def submit(self, slots: Sequence[Slot]) -> None:
+        waiting = await self._begin(slots)
+        while waiting:
+            await self._request(waiting.popleft(), among=len(waiting) + 1)
+        await self._feed.catch_up()
+
+    async def follow(self, slots: Sequence[Slot], progress: Progress) -> None:
+        log, workers, waiting = self._log, self._settings.workers, await self._begin(slots)
+        running: set[str] = set()
+        write_at, unaffordable = time.monotonic() + OUTPUT_SECONDS, 0
+        while waiting or running:
+            while waiting and len(running) < workers:
+                among = min(workers - len(running), len(waiting))
+                running.add(name := await self._request(waiting.popleft(), among))
+                self._changed.add(name)
+            done = [name for name in self._changed & running if log.rollouts.get(name, Rollout()).complete]
+            self._changed.clear()
+            for name in done:
+                running.remove(name)
+                progress.finished(name, state := log.rollouts[name].state)
+                self._treasury.account(name, state)
+                self._stop_if_hopeless(state, more=bool(waiting))
+                if state.ended and state.ended.ending == pb.ENDING_BUDGET_SPENT:
+                    unaffordable, waiting = unaffordable + len(waiting), deque()
+            if done and (started := time.monotonic()) > write_at:
+                write_outputs(log, self._settings.rewards)
+                write_at = started + max(OUTPUT_SECONDS, 20 * (time.monotonic() - started))
+            if not done:
+                progress.running(log.rollouts.get(name, Rollout()).state for name in running)
+                for event in await self._feed.read():
+                    self._changed.add(event.episode_id)
+                    progress.event(event, log.rollouts[event.episode_id].state)
+        if unaffordable:
+            raise OperationalError(
+                f"the budget is spent, and {unaffordable} episodes were not run. Raise it."
+            )
+
+    async def _begin(self, slots: Sequence[Slot]) -> deque[Slot]:
+        log = self._log
+        await self._feed.catch_up()
+        for number, rollout in enumerate(log.superseded()):
+            self._treasury.account(f"/{number}", rollout.state)
+        for name, rollout in log.rollouts.items():
+            self._treasury.account(name, rollout.state)
+        # What is already open takes up the first places.
+        return deque(sorted(slots, key=lambda slot: slot.attempt(log) not in log.rollouts))
+
+    async def _request(self, slot: Slot, among: int) -> str:
+        log, name, stub = self._log, slot.attempt(self._log), self._harness.stub
+        if rollout := log.rollouts.get(name):
+            if rollout.state.requested == slot.spec and not masked(rollout.state):
+                return name
+            if not rollout.state.ended:
+                reason = "the command was run again with other settings"
+                cancel = api.CancelEpisodeRequest(run_id=log.run_id, episode_id=name, reason=reason)
+                await despite_outages(lambda: stub.CancelEpisode(cancel), self._harness)
+            log.supersede(name)
+            name = slot.attempt(log)
+        if (hashes := (slot.spec.task_sha256, slot.spec.answers_sha256)) not in self._registered:
+            await despite_outages(lambda: register(stub, slot.registration, log.folder), self._harness)
+            self._registered.add(hashes)
+        allowance, tries = self._treasury.grant(name, slot.spec, among), itertools.count()
+        request = api.RequestEpisodeRequest(
+            run_id=log.run_id, episode_id=name, spec=slot.spec, past=slot.past, allowance=allowance
+        )
+
+        async def ask() -> None:
+            # A request whose answer was lost may have been played since, and must not open a second time.
+            if next(tries):
+                await self._feed.catch_up()
+                self._changed.update(log.rollouts)
+            if name not in log.rollouts:
+                await stub.RequestEpisode(request)
+
+        await despite_outages(ask, self._harness)
+        return name
+
+    def _stop_if_hopeless(self, state: State, more: bool) -> None:
+        """A run stops early when what is left would only be masked in the same way."""
+        assert state.ended
+        self._outages = self._outages + 1 if state.ended.ending == pb.ENDING_MODEL_UNAVAILABLE else 0
+        if more and (state.ended.ending == pb.ENDING_DISK_FULL or self._outages >= OUTAGES_IN_A_ROW):
+            raise OperationalError(state.ended.detail)

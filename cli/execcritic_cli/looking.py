@@ -1,0 +1,172 @@
+"""The commands that start from a rollout log.
+
+Each imports what it needs when it runs, so that `show` and `--help` load neither Kafka nor a model's client.
+"""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from execcritic.logs import Log, find_logs
+from execcritic.protocol.names import roles_of
+from execcritic_cli import options as o
+from execcritic_cli.terminal import note, say
+
+Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Folders that --out wrote.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Format = Literal["parquet", "sft", "atif", "swebench", "swt", "otlp"]
+
+
+def show(
+    context: typer.Context,
+    log: o.Log,
+    episode: o.Episode = None,
+    turn: Annotated[str | None, typer.Option(metavar="SEAT:N", help="One turn, as its model saw it.")] = None,
+    as_json: AsJson = False,
+    config: o.Config = None,
+) -> None:
+    """Say why an episode ended as it did and tell its story, or list a log's episodes."""
+    from execcritic_cli.show import show
+
+    show(log, episode, as_json, turn, o.settings_of(context))
+
+
+def report(
+    context: typer.Context,
+    logs: Logs,
+    as_json: AsJson = False,
+    reward: o.Reward = None,
+    config: o.Config = None,
+) -> None:
+    """Say whether the tests helped or harmed, and compare runs."""
+    from execcritic_cli.reporting import print_report
+
+    print_report(logs, o.settings_of(context), as_json)
+
+
+def view(
+    context: typer.Context,
+    logs: Logs,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="The default is a free port on loopback.")
+    ] = None,
+    reward: o.Reward = None,
+    config: o.Config = None,
+) -> None:
+    """Browse runs and episodes in a local web page, also while they run."""
+    from execcritic_cli.viewer.server import serve
+
+    asyncio.run(serve(logs, o.settings_of(context)))
+
+
+def replay(
+    context: typer.Context,
+    log: o.Log,
+    episode: o.Episode = None,
+    execute: Annotated[
+        bool, typer.Option("--execute", help="Also run every command and test again.")
+    ] = False,
+    outputs: Annotated[bool, typer.Option(help="With --execute: compare what commands print.")] = True,
+    sandbox: o.Sandbox = None,
+    config: o.Config = None,
+) -> None:
+    """Check every event and decision in a log, and name what is altered, missing or cut off."""
+    from execcritic_cli.revisiting import replay
+
+    raise typer.Exit(0 if replay(Log(log), episode, o.settings_of(context), execute, outputs) else 1)
+
+
+def fork(
+    context: typer.Context,
+    log: o.Log,
+    step: Annotated[int, typer.Option(metavar="N", help="The last step to keep, as `show` numbers them.")],
+    out: o.Out,
+    episode: o.Episode = None,
+    tasks: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The tasks, so that the fork is judged.")
+    ] = None,
+    candidates: o.Candidates = None,
+    samples: o.Samples = 1,
+    model: o.Model = None,
+    model_url: o.ModelUrl = None,
+    test_model: o.RoleModel = None,
+    test_model_url: o.RoleModelUrl = None,
+    repair_model: o.RoleModel = None,
+    repair_model_url: o.RoleModelUrl = None,
+    sandbox: o.Sandbox = None,
+    cluster: o.Cluster = None,
+    config: o.Config = None,
+) -> None:
+    """Continue an episode from one of its steps, with another model."""
+    from execcritic_cli.forking import answers_of, fork
+    from execcritic_cli.work import conclude
+
+    settings, opened = o.settings_of(context), Log(log)
+    parent = opened.only(episode)
+    answers = answers_of(parent, tasks, candidates, settings)
+    conclude(fork(opened, parent, step, answers, samples, out, settings), out, settings)
+
+
+def shell(
+    context: typer.Context,
+    log: o.Log,
+    episode: o.Episode = None,
+    step: Annotated[
+        int | None, typer.Option(metavar="N", help="After this step. The default is the last.")
+    ] = None,
+    seat: Annotated[
+        str | None, typer.Option(metavar="test|repair", help="The default is that step's.")
+    ] = None,
+    command: Annotated[str | None, typer.Option("--command", "-c", help="Run this, and leave.")] = None,
+    sandbox: o.Sandbox = None,
+    config: o.Config = None,
+) -> None:
+    """Open a workspace as it was at any step, in a sandbox."""
+    from execcritic_cli.revisiting import shell
+
+    opened = Log(log)
+    raise typer.Exit(
+        asyncio.run(shell(opened, opened.only(episode), step, seat, command, o.settings_of(context)))
+    )
+
+
+def export(
+    context: typer.Context,
+    logs: Logs,
+    kind: Annotated[Format, typer.Option("--format", case_sensitive=False)],
+    out: Annotated[str, typer.Option(metavar="FILE", help="For atif also a folder, and for otlp a URL.")],
+    role: Annotated[Literal["test", "repair", "both"], typer.Option(case_sensitive=False)] = "both",
+    everything: Annotated[bool, typer.Option("--all", help="For sft: also what did not succeed.")] = False,
+    sample: Annotated[
+        int | None, typer.Option(metavar="N", help="Only this sample of each task, from 0.")
+    ] = None,
+    reward: o.Reward = None,
+    config: o.Config = None,
+) -> None:
+    """Write rollouts in another tool's format."""
+    from execcritic_cli.exporting import Export
+
+    opened = [log for folder in logs for log in find_logs(folder)]
+    job = Export(opened, o.settings_of(context), roles_of(role), not everything, sample)
+    say(f"Wrote {job.write(kind, out)} records.")
+    for reason, count in job.left_out.most_common(10):
+        note(f"{count} left out: {reason}", "yellow")
+    if repeated := sum(count > 1 for count in job.instances.values()):
+        note(f"{repeated} tasks have several rows, and that harness keeps one. --sample picks it.", "yellow")
+
+
+def import_(
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="SOURCE...", help="Trajectories, or folders of them.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="LOG", help="A new log, or one to add to.")],
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Patches with `resolved`, as `grade` writes.")
+    ] = None,
+) -> None:
+    """Turn mini-swe-agent and ATIF trajectories into a rollout log."""
+    from execcritic_cli.importing import import_trajectories
+
+    import_trajectories(sources, out, labels)

@@ -1,0 +1,1 @@
+"""`execcritic view`: rollout logs in a web page."""
