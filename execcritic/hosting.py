@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import logging
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -12,14 +11,15 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from execcritic import telemetry
+from execcritic import access, metrics, telemetry
 from execcritic.bus import connection
 from execcritic.bus.dispatcher import Dispatcher
 from execcritic.bus.publisher import Publisher
 from execcritic.bus.topics import TOPICS
 from execcritic.errors import InputError, OperationalError
-from execcritic.rpc import CHANNEL_OPTIONS
 from execcritic.settings import Settings
+from execcritic.v1.services_pb2 import Load
+from execcritic.vitals import Vitals, showing
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,10 @@ class Service:
     """The full name of its gRPC service."""
     dispatcher: Dispatcher | None
     background: Sequence[Callable[[], Coroutine[None, None, None]]] = ()
+    more_apis: Sequence[str] = ()
+    """The names of other gRPC services on the same server."""
+    load: Callable[[], Load] | None = None
+    """For the gauges, where the dispatcher's slots are not what bounds the work. Other threads call it."""
 
 
 Build = Callable[[Host, contextlib.AsyncExitStack], Awaitable[Service]]
@@ -51,59 +55,81 @@ def serve(user: str, settings: Settings, build: Build) -> None:
             "a service needs a broker: set EXECCRITIC_KAFKA__BOOTSTRAP and EXECCRITIC_KAFKA__PASSWORD. "
             "`execcritic up` starts a broker and all the services."
         )
-    require_loopback(settings.listen)
+    access.is_guarded(settings, settings.listen)
     kafka = settings.kafka.model_copy(update={"user": settings.kafka.user or user})
-    settings = settings.model_copy(update={"kafka": kafka})
+    settings, vitals = settings.model_copy(update={"kafka": kafka}), Vitals()
     telemetry.configure(user)
-    cluster_id = connection.await_topics(kafka, [t.name for t in TOPICS if user in t.readers + t.writers])
-    with contextlib.closing(Publisher(kafka, user)) as publisher, contextlib.suppress(asyncio.CancelledError):
-        asyncio.run(_run(settings, publisher, cluster_id, build))
+    metrics.configure(user, prometheus=bool(settings.metrics_listen))
+    with contextlib.ExitStack() as stack, contextlib.suppress(asyncio.CancelledError):
+        if settings.metrics_listen:
+            stack.enter_context(showing(vitals, settings.metrics_listen))
+        cluster_id = connection.await_topics(kafka, [t.name for t in TOPICS if user in t.readers + t.writers])
+        publisher = stack.enter_context(contextlib.closing(Publisher(kafka, user)))
+        asyncio.run(_run(settings, publisher, cluster_id, build, vitals))
 
 
-async def _run(settings: Settings, publisher: Publisher, cluster_id: str, build: Build) -> None:
+async def _run(
+    settings: Settings, publisher: Publisher, cluster_id: str, build: Build, vitals: Vitals
+) -> None:
     main = asyncio.current_task()
     assert main
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
-    server = grpc.aio.server(options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)])
+    server, port = access.make_server(settings)
     async with contextlib.AsyncExitStack() as resources:
         service = await build(Host(settings, server, publisher, cluster_id), resources)
-        await _host(settings, server, service)
+        await _host(server, port, service, vitals, settings.drain_seconds)
 
 
-async def _host(settings: Settings, server: grpc.aio.Server, service: Service) -> None:
-    checks = health.aio.HealthServicer()
+async def _host(server: grpc.aio.Server, port: int, service: Service, vitals: Vitals, drain: float) -> None:
+    checks, apis, dispatcher = (
+        health.aio.HealthServicer(),
+        (service.api, *service.more_apis),
+        service.dispatcher,
+    )
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection([service.api, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    try:
-        port = server.add_insecure_port(settings.listen)
-    except RuntimeError:
-        raise OperationalError(f"cannot listen on {settings.listen}. Choose a free port.") from None
+    reflection.enable_server_reflection([*apis, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    if load := service.load or (dispatcher.load if dispatcher else None):
+        metrics.watch(load)
 
-    async def report(status: int) -> None:
-        for name in ("", service.api):
-            await checks.set(name, status)
+    async def report(ready: bool) -> None:
+        vitals.ready, answer = ready, health_pb2.HealthCheckResponse
+        for name in ("", *apis):
+            await checks.set(name, answer.SERVING if ready else answer.NOT_SERVING)
 
-    await report(health_pb2.HealthCheckResponse.NOT_SERVING)
+    await report(ready=False)
     await server.start()
     try:
         async with asyncio.TaskGroup() as tasks:
-            for job in service.background:
-                tasks.create_task(job())
-            if service.dispatcher:
-                tasks.create_task(service.dispatcher.run())
-                await service.dispatcher.ready.wait()
-            await report(health_pb2.HealthCheckResponse.SERVING)
+            jobs = [tasks.create_task(job()) for job in (vitals.beat, *service.background)]
+            if dispatcher:
+                jobs.append(tasks.create_task(dispatcher.run()))
+                await dispatcher.ready.wait()
+            await report(ready=True)
             log.info("serving %s on port %d", service.api, port)
-            await asyncio.Future()
+            await _terminated()
+            await report(ready=False)
+            if dispatcher and drain:
+                await dispatcher.drain(drain)
+            for job in jobs:
+                job.cancel()
     except ExceptionGroup as failures:
         raise OperationalError(f"lost Kafka: {failures.exceptions[0]!r}") from failures
     finally:
         await server.stop(grace=0)
 
 
+async def _terminated() -> None:
+    """Waits for SIGTERM. A second one stops the service at once."""
+    loop, main, signalled = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
+    assert main
+    loop.add_signal_handler(signal.SIGTERM, signalled.set)
+    await signalled.wait()
+    loop.add_signal_handler(signal.SIGTERM, main.cancel)
+
+
 def require_loopback(address: str) -> None:
-    host = address.rpartition(":")[0].strip("[]")
-    with contextlib.suppress(ValueError):
-        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
-            return
-    raise InputError(f"cannot listen on {address}: the APIs have no authentication. Use 127.0.0.1:PORT.")
+    """For a server that takes neither TLS nor a token."""
+    if not access.is_loopback(address):
+        raise InputError(
+            f"cannot listen on {address}: this server has no authentication. Use 127.0.0.1:PORT."
+        )

@@ -9,8 +9,9 @@ from execcritic.bus.audit import audit
 from execcritic.errors import InputError, OperationalError, as_operational, require_space
 from execcritic.protocol.names import Role
 from execcritic.settings import Settings
+from execcritic.v1.services_pb2 import GetHarnessStatusRequest
 from execcritic_cli.stack import downloads
-from execcritic_cli.stack.connect import UP, check_models
+from execcritic_cli.stack.connect import UP, check_models, standing
 from execcritic_cli.stack.local import KAFKA, Stack, healthy
 from execcritic_cli.terminal import say
 from execcritic_harness.sandbox.locate import open_sandbox
@@ -85,15 +86,16 @@ class _Doctor:
     async def services(self) -> str:
         stack = Stack(self._settings, UP)
         if self._settings.cluster:
-            addresses = {"harness": self._settings.cluster}
-        elif any(child.process() for child in stack.children.values()):
+            async with standing(self._settings) as harness:
+                # Health is open to all, so only another call shows that the token is right.
+                await harness.stub.GetHarnessStatus(GetHarnessStatusRequest(), timeout=10)
+            return f"serving: the harness at {harness.address}"
+        if any(child.process() for child in stack.children.values()):
             addresses = {name: address for name, address in stack.addresses.items() if name != KAFKA}
         else:
             return "none are up; each command starts its own"
         if down := [name for name, address in addresses.items() if not await healthy(address, seconds=3)]:
-            raise OperationalError(
-                f"not serving: {', '.join(down)}. Check --cluster, or run `execcritic up` again."
-            )
+            raise OperationalError(f"not serving: {', '.join(down)}. Run `execcritic up` again.")
         return f"serving: {', '.join(addresses)}"
 
     async def roles(self) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -43,6 +44,12 @@ class Slot:
 def stem_of(spec: pb.EpisodeSpec, log: LogWriter) -> str:
     key = (log.run_id, spec.instance_id, spec.label, spec.sample, *filter(None, [spec.forked_from]))
     return f"{readable(spec.instance_id)}.{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}"
+
+
+def other_attempt(episode_id: str, offset: int) -> str:
+    """The id of an earlier or later attempt at the same slot. Empty for an id that no slot made."""
+    match = re.fullmatch(r"(.+\.[0-9a-f]{12})\.([0-9]+)", episode_id)
+    return f"{match[1]}.{int(match[2]) + offset}" if match else ""
 
 
 class Driver:

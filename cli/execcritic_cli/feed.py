@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
 
+from execcritic.errors import InputError
 from execcritic.rollouts import LogWriter
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.events_pb2 import Event
@@ -40,12 +42,45 @@ async def despite_outages(attempt: Callable[[], Awaitable[T]], harness: Harness)
         harness.check()
 
 
-class Feed:
-    def __init__(self, harness: Harness, log: LogWriter, from_beginning: bool = False) -> None:
+class Stream:
+    """A StreamLog call that is made again when it breaks. `request` says from where."""
+
+    def __init__(self, harness: Harness, request: Callable[[], api.StreamLogRequest]) -> None:
         self._harness = harness
+        self._request = request
+        self._call: Any = None
+
+    async def read(self) -> api.StreamLogResponse:
+        return await despite_outages(self._next, self._harness)
+
+    def close(self) -> None:
+        if self._call:
+            self._call.cancel()
+        self._call = None
+
+    async def _next(self) -> api.StreamLogResponse:
+        while True:
+            self._call = self._call or self._harness.stub.StreamLog(self._request())
+            try:
+                response = await self._call.read()
+            except grpc.aio.AioRpcError:
+                self.close()
+                raise
+            if isinstance(response, api.StreamLogResponse):
+                return response
+            self.close()
+
+
+class Feed:
+    def __init__(
+        self, harness: Harness, log: LogWriter, from_beginning: bool = False, may_move: bool = True
+    ) -> None:
+        """A run that may move goes on in any cluster, and gives up the episodes that are open in another."""
+        self._address = harness.address
         self._log = log
         self._from_beginning = from_beginning
-        self._stream: Any = None
+        self._may_move = may_move
+        self._stream = Stream(harness, self._request)
         self.caught_up = False
 
     async def catch_up(self) -> None:
@@ -56,7 +91,9 @@ class Feed:
 
     async def read(self) -> list[Event]:
         """Waits for more, and returns what is new to the log."""
-        log, response = self._log, await despite_outages(self._next, self._harness)
+        log, response = self._log, await self._stream.read()
+        if not self._may_move:
+            require_cluster(log.cursor, response.cursor, log.folder, self._address)
         if response.cursor.cluster_id != log.cursor.cluster_id:
             for name in [name for name, rollout in log.rollouts.items() if not rollout.complete]:
                 log.supersede(name)  # The topics that held it are out of reach.
@@ -64,20 +101,14 @@ class Feed:
         return log.append(response.events, response.cursor)
 
     def close(self) -> None:
-        if self._stream:
-            self._stream.cancel()
-        self._stream, self.caught_up = None, False
+        self._stream.close()
+        self.caught_up = False
 
-    async def _next(self) -> api.StreamLogResponse:
+    def _request(self) -> api.StreamLogRequest:
         log = self._log
-        request = api.StreamLogRequest(
-            run_id=log.run_id, cursor=log.cursor, from_beginning=self._from_beginning
-        )
-        self._stream = self._stream or self._harness.stub.StreamLog(request)
-        try:
-            while not isinstance(response := await self._stream.read(), api.StreamLogResponse):
-                self._stream = self._harness.stub.StreamLog(request)
-        except grpc.aio.AioRpcError:
-            self.close()
-            raise
-        return response
+        return api.StreamLogRequest(run_id=log.run_id, cursor=log.cursor, from_beginning=self._from_beginning)
+
+
+def require_cluster(ours: api.Cursor, theirs: api.Cursor, folder: Path, address: str) -> None:
+    if ours.cluster_id not in ("", theirs.cluster_id):
+        raise InputError(f"{folder} was not run by the harness at {address}. Give the --cluster that ran it.")

@@ -47,10 +47,11 @@ class Progress:
         for line in narrate(event, state, full=False) if self._step_by_step else ():
             out.print(line)
 
-    def running(self, states: Iterable[State]) -> None:
+    def running(self, states: Iterable[State] | Mapping[str, State]) -> None:
         if not out.is_terminal or time.monotonic() < self._draw_at:
             return
-        self._draw_at, phases = time.monotonic() + 0.2, Counter(map(_phase, states))
+        states = states.values() if isinstance(states, Mapping) else states
+        self._draw_at, phases = time.monotonic() + 0.2, Counter(map(phase_of, states))
         self._bar.update(
             self._task, description=", ".join(f"{n} {phase}" for phase, n in sorted(phases.items()))
         )
@@ -62,7 +63,7 @@ class Progress:
             out.print(plain(f"[{self._done}/{self._total}] ", "dim") + outcome(name, state))
 
 
-def _phase(state: State) -> str:
+def phase_of(state: State) -> str:
     if state.ended:
         return "being judged"
     return "playing" if state.environment else "building" if state.started else "waiting"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from execcritic.protocol.names import content_sha256
 from execcritic.v1 import services_pb2 as api
@@ -27,6 +27,11 @@ async def register(harness: Any, request: api.RegisterTaskRequest, folder: Path)
     if (base := folder / "bases" / f"{request.task.recipe.snapshot_sha256}.tar.gz").exists():
         await harness.UploadBase(_pieces(base))
     await harness.RegisterTask(request)
+
+
+async def download_base(harness: Any, sha256: str, file: BinaryIO) -> None:
+    async for response in harness.DownloadBase(api.DownloadBaseRequest(sha256=sha256)):
+        file.write(response.piece)
 
 
 def _pieces(path: Path) -> Iterator[api.UploadBaseRequest]:

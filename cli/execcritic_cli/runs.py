@@ -12,7 +12,10 @@ from execcritic.protocol.state import State
 from execcritic.rollouts import LogWriter
 from execcritic.settings import Settings
 from execcritic_cli.budgets import Treasury
-from execcritic_cli.driver import Driver, Slot, stem_of
+from execcritic_cli.driver import OUTAGES_IN_A_ROW as OUTAGES_IN_A_ROW
+from execcritic_cli.driver import OUTPUT_SECONDS as OUTPUT_SECONDS
+from execcritic_cli.driver import Driver, stem_of
+from execcritic_cli.driver import Slot as Slot
 from execcritic_cli.outputs import write_outputs
 from execcritic_cli.plans import Job
 from execcritic_cli.progress import Progress

@@ -41,7 +41,7 @@ async def _build(
         resources.push_async_callback(model.aclose)
     agent = Agent(role, host, models)
     add_AgentServiceServicer_to_server(agent, host.server)
-    return hosting.Service("execcritic.v1.AgentService", agent.dispatcher)
+    return hosting.Service("execcritic.v1.AgentService", agent.dispatcher, load=agent.load)
 
 
 class _Seats:
@@ -92,11 +92,13 @@ class Agent(AgentServiceServicer):
             slots=host.settings.workers,
         )
 
+    def load(self) -> api.Load:
+        return api.Load(running=self._running, waiting=max(self._waiting - self._running, 0))
+
     async def GetAgentStatus(
         self, request: api.GetAgentStatusRequest, context: grpc.aio.ServicerContext[Any, Any]
     ) -> api.GetAgentStatusResponse:
-        load = api.Load(running=self._running, waiting=self._waiting - self._running)
-        return api.GetAgentStatusResponse(load=load, role=self._role.name, endpoints=self._models)
+        return api.GetAgentStatusResponse(load=self.load(), role=self._role.name, endpoints=self._models)
 
     async def _play(self, inbox: Inbox) -> None:
         seats = _Seats(self._role)

@@ -5,11 +5,15 @@ simply begins with the episode's past.
 """
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from kafka.errors import KafkaError
 
+from execcritic import metrics
 from execcritic.bus.follower import Follower, Update
 from execcritic.bus.topics import group_of
 from execcritic.settings import KafkaSettings
@@ -19,10 +23,22 @@ from execcritic.v1.services_pb2 import Load
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class Shift:
+    """What a replica's episodes are doing."""
+
+    running: int = 0
+    waiting: int = 0
+    steps: int = 0
+    """Under way, less those that only wait."""
+    draining: bool = False
+
+
 class Inbox:
     """One episode's events in each topic's order, duplicates included."""
 
-    def __init__(self, first: Event, slots: asyncio.Semaphore) -> None:
+    def __init__(self, first: Event, slots: asyncio.Semaphore, shift: Shift | None = None) -> None:
+        self.shift = shift or Shift()
         self.run_id = first.run_id
         self.episode_id = first.episode_id
         self.opened = False
@@ -45,8 +61,26 @@ class Inbox:
 
     async def admit(self) -> None:
         """Waits for one of the replica's slots, which the episode keeps until its task ends."""
-        await self._slots.acquire()
+        self.shift.waiting += 1
+        try:
+            with self.idle():
+                await self._slots.acquire()
+        finally:
+            self.shift.waiting -= 1
+        self.shift.running += 1
         self.admitted = True
+        if self.shift.draining:
+            with self.idle():
+                await asyncio.Future()
+
+    @contextlib.contextmanager
+    def idle(self) -> Iterator[None]:
+        """For a step that only waits, so that a draining replica does not wait for it."""
+        self.shift.steps -= 1
+        try:
+            yield
+        finally:
+            self.shift.steps += 1
 
     def event(self, seat: str = "", step: int = 0) -> Event:
         """An empty event of this episode."""
@@ -70,6 +104,7 @@ class Dispatcher:
         self._handle = handle
         self._slots = asyncio.Semaphore(slots)
         self._failed: asyncio.Future[None] = self._loop.create_future()
+        self._shift = Shift()
         self._generation = 0
         self._inboxes: dict[str, Inbox] = {}
         self._unstarted: list[Inbox] = []
@@ -77,8 +112,14 @@ class Dispatcher:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def load(self) -> Load:
-        running = sum(inbox.admitted for inbox in self._inboxes.values())
-        return Load(running=running, waiting=len(self._tasks) - running)
+        return Load(running=self._shift.running, waiting=self._shift.waiting)
+
+    async def drain(self, seconds: float) -> None:
+        """Begins no more steps, and waits until those under way are in the log."""
+        self._shift.draining, deadline = True, time.monotonic() + seconds
+        while self._shift.steps and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        log.info("drained, with %d steps left to the next owner", self._shift.steps)
 
     async def run(self) -> None:
         """Runs until cancelled, or until Kafka fails. Either way the log lets another process go on."""
@@ -104,7 +145,7 @@ class Dispatcher:
             if name in self._finished:
                 continue
             if name not in self._inboxes:
-                self._inboxes[name] = Inbox(event, self._slots)
+                self._inboxes[name] = Inbox(event, self._slots, self._shift)
             inbox = self._inboxes[name]
             inbox.put(event)
             if not inbox.opened and self._opens(event):
@@ -136,8 +177,10 @@ class Dispatcher:
             return
         except Exception:
             log.exception("set aside episode %s", inbox.episode_id)
+            metrics.count_set_aside()
         finally:
             if inbox.admitted:
+                self._shift.running -= 1
                 self._slots.release()
         if generation == self._generation:
             del self._inboxes[inbox.episode_id]

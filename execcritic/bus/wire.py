@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from kafka import TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
 
+from execcritic import metrics
 from execcritic.bus.topics import topic_of
 from execcritic.errors import OperationalError
 from execcritic.v1.events_pb2 import Event
@@ -73,6 +74,7 @@ class Decoder:
                 raise ValueError("it does not belong under this topic and key")
         except (DecodeError, ValueError) as error:
             log.warning("set aside %s/%d at %d: %s", record.topic, record.partition, record.offset, error)
+            metrics.count_set_aside()
             return None
         return Received(event, partition, whole[1])
 

@@ -6,7 +6,7 @@ import os
 import secrets
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import grpc
@@ -106,7 +106,8 @@ class Stack:
             self.stop()
             raise
 
-    def start_service(self, name: str, tethered: bool) -> None:
+    def start_service(self, name: str, tethered: bool, env: Mapping[str, str] | None = None) -> None:
+        """`env` is added to what the stack gives the service."""
         update: dict[str, object] = {"kafka": self.login(name), "listen": self.addresses[name]}
         role = next((role for role, agent in AGENT_OF.items() if agent == name), None)
         if name == LEARNER:
@@ -115,11 +116,11 @@ class Stack:
             endpoint = self._settings.endpoint(role)
             update |= {"model_url": endpoint.url, "api_key": endpoint.api_key}
         withheld = ("EXECCRITIC_",) if role else ("EXECCRITIC_", "OPENAI_")
-        env = {key: value for key, value in os.environ.items() if not key.upper().startswith(withheld)}
-        env |= as_environment(self._settings.model_copy(update=update), _THINKING if role else _SANDBOXING)
-        env["EXECCRITIC_CONFIG"] = os.devnull
+        given = {key: value for key, value in os.environ.items() if not key.upper().startswith(withheld)}
+        given |= as_environment(self._settings.model_copy(update=update), _THINKING if role else _SANDBOXING)
+        given |= {"EXECCRITIC_CONFIG": os.devnull, **(env or {})}
         argv = [sys.executable, "-m", "execcritic_cli", "serve", name]
-        self.children[name] = processes.start(argv, env, self.folder / f"{name}.log", tethered)
+        self.children[name] = processes.start(argv, given, self.folder / f"{name}.log", tethered)
         self._save()
 
     def check(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import grpc
 
-from execcritic import hosting, telemetry
+from execcritic import hosting, metrics, telemetry
 from execcritic.bus.dispatcher import Dispatcher, Inbox
 from execcritic.bus.spans import note_arrival
 from execcritic.bus.steps import Steps
@@ -45,6 +45,7 @@ def serve(settings: Settings) -> None:
 async def _build(host: hosting.Host, resources: contextlib.AsyncExitStack) -> hosting.Service:
     executor = Executor(await resources.enter_async_context(open_sandbox(host.settings)), host.settings)
     judge = Judge(host, executor)
+    metrics.count_judgement(masked=True, count=0)
     add_JudgeServiceServicer_to_server(judge, host.server)
     return hosting.Service("execcritic.v1.JudgeService", judge.dispatcher, [judge.answers.follow])
 
@@ -82,6 +83,8 @@ class Judge(JudgeServiceServicer):
                 started = time.monotonic()
                 event = await self._conclude(duty, inbox, state)
                 event.seconds = time.monotonic() - started
+                if duty == "judge":
+                    metrics.count_judgement(masked=bool(event.episode_judged.error))
                 await self._publisher.publish(event)
 
         async with Steps[Duty](inbox) as steps:

@@ -43,6 +43,7 @@ class HarnessApi(HarnessServiceServicer):
     ) -> api.UploadBaseResponse:
         digest, settings = hashlib.sha256(), self._host.settings
         try:
+            settings.home.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=settings.home) as file:
                 async for request in request_iterator:
                     digest.update(request.piece)

@@ -8,12 +8,13 @@ from typing import Literal
 
 from kafka.errors import KafkaError
 
-from execcritic import telemetry
+from execcritic import metrics, telemetry
 from execcritic.bus.dispatcher import Inbox
 from execcritic.bus.publisher import Publisher
 from execcritic.bus.spans import note_arrival
 from execcritic.bus.steps import Steps
 from execcritic.bus.table import Table
+from execcritic.bus.topics import topic_of
 from execcritic.errors import DiskFullError, OperationalError, as_operational
 from execcritic.protocol.decide import Do, Move, decide, ending, followers
 from execcritic.protocol.fold import fold
@@ -58,6 +59,8 @@ class Episode:
         self._bench = Bench(executor)
         self._causes: dict[tuple[str, int], ev.Event] = {}
         """The request, and the turns that have not been run, for the spans of their time in the queue."""
+        self._made: set[tuple[str, int]] = set()
+        """The steps that this replica has sent."""
         self._state = State()
         self._fault: ev.EpisodeEnded | None = None
 
@@ -83,7 +86,10 @@ class Episode:
 
     def _take_in(self) -> None:
         for event in self._inbox.take():
-            self._state = fold(self._state, event)
+            before, self._state = self._state, fold(self._state, event)
+            ours = (event.seat, event.step) in self._made and topic_of(event) == "episodes"
+            if ours and self._state is not before:
+                metrics.count_step(event, self._state)
             if event.HasField("episode_requested") or (
                 event.HasField("turn_taken") and (event.seat, event.step) in self._state.turns
             ):
@@ -117,7 +123,8 @@ class Episode:
             await self._inbox.admit()
             return
         if move == "deadline":
-            await asyncio.sleep(self._state.allowance.deadline.ToMilliseconds() / 1000 - time.time())
+            with self._inbox.idle():
+                await asyncio.sleep(self._state.allowance.deadline.ToMilliseconds() / 1000 - time.time())
             raise DeadlineError("the run's time is up. Raise budget.seconds.")
         state, event = self._state, self._inbox.event(move.seat, move.step)
         if move.do in (Do.ASK, Do.AWAIT_ORACLE):
@@ -132,6 +139,8 @@ class Episode:
         ):
             await retried(lambda: self._fill(event, move, state))
             event.seconds = time.monotonic() - started
+            if move.do != Do.INHERIT:
+                self._made.add((move.seat, move.step))
             await self._publisher.publish(event)
 
     async def _ask(self, move: Move, state: State) -> None:
@@ -140,7 +149,8 @@ class Episode:
             event = self._inbox.event(seat.name, seat.turns)
             event.observed.CopyFrom(observe(state, seat))
             await self._publisher.publish(event)
-        await asyncio.sleep(self._patience)
+        with self._inbox.idle():
+            await asyncio.sleep(self._patience)
         who = f"{role_of(move.seat)} agent" if move.do == Do.ASK else "judge"
         raise SilenceError(f"the {who} did not answer in {self._patience:.0f} s. Check that it is running.")
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from execcritic import hosting
+from execcritic import hosting, metrics
 from execcritic.bus.dispatcher import Dispatcher
 from execcritic.bus.table import Table
 from execcritic.bus.topics import HARNESS, ROLLOUT_TOPICS
@@ -20,6 +20,7 @@ def serve(settings: Settings) -> None:
 
 async def _build(host: hosting.Host, resources: contextlib.AsyncExitStack) -> hosting.Service:
     settings = host.settings
+    metrics.start_at_zero()
     executor = Executor(await resources.enter_async_context(open_sandbox(settings)), settings)
     tasks, policies = Table(settings.kafka, "tasks"), Table(settings.kafka, "policies")
     dispatcher = Dispatcher(
