@@ -22,7 +22,7 @@ from execcritic_harness.sandbox import files
 from execcritic_harness.sandbox.bubblewrap import Bubblewrap
 from execcritic_harness.sandbox.interface import Environment, Image, Sandbox
 
-LAYOUT = 2
+LAYOUT = 3
 """Part of the cache key. It changes whenever the same recipe would build something different."""
 
 _IMAGE = TypeAdapter(Image)

@@ -53,7 +53,8 @@ printf '%s\n' __pycache__/ '*.pyc' .pytest_cache/ .hypothesis/ .mypy_cache/ .ruf
   >> .git/info/exclude
 stored=$(git cat-file --batch-all-objects --batch-check | wc -l)
 echo "$(git rev-parse HEAD^{{tree}}) $((stored - $(git rev-list --objects HEAD | wc -l)))" > {EXCHANGE}/facts
-python -m compileall -qq -j0 -x '/(tests|testing|docs|examples|node_modules|[.]git)/' . &>/dev/null || true
+not_source='^[.]/testing/|/(tests|docs|examples|node_modules|[.]git)/'
+python -m compileall -qq -j0 -x "$not_source" . &>/dev/null || true
 python -m compileall -qq -j0 {VENV}/lib &>/dev/null || true
 """
 
