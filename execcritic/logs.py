@@ -95,10 +95,10 @@ class Episode:
         return {"messages": [request_message(message) for message in said], "tools": tools}
 
     def succeeded(self, seat: str) -> bool:
-        """A test with Q = 1, or a patch that resolves. An import that is not judged is taken on trust."""
+        """A test with Q = 1, or a patch that resolves. An import with no label is taken at its word."""
         state = self.state
         if state.spec.imported_from and not state.judged:
-            return True
+            return not state.seats[seat].detail
         if seat == REPAIR_SEAT:
             return bool(state.judged and state.judged.last.resolved)
         frozen = state.seats[seat].frozen

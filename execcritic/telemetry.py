@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -37,7 +37,7 @@ def configure(service: str) -> None:
 
 
 def resource(service: str) -> Resource:
-    return Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", f"execcritic-{service}")})
+    return Resource.create({"service.name": f"execcritic-{service}"}).merge(OTELResourceDetector().detect())
 
 
 def otlp_exporter(signal: str) -> Any:

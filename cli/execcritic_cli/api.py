@@ -1,9 +1,11 @@
-"""Submitting runs from Python. Each call does what its command does, and returns the log."""
+"""Submitting runs from Python. Each call does what its command does. `docs/api.md` has examples."""
 
 import os
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
+from execcritic.analysis.report import report_on
 from execcritic.inputs.tasks import read_tasks
 from execcritic.logs import Log
 from execcritic.protocol.names import Role
@@ -52,6 +54,11 @@ def grade(
         plans.plan_grade(rows, settings, given, _path(tests), _path(candidates)), Path(out), settings, detach
     )
     return Log(out)
+
+
+def report(*logs: File, settings: Settings | None = None) -> dict[str, Any]:
+    """What `report --json` prints."""
+    return report_on([Path(log) for log in logs], settings or load_settings())
 
 
 def _path(file: File | None) -> Path | None:

@@ -144,7 +144,9 @@ class Export:
 
 def _for_templates(message: Json) -> Json:
     """Chat templates take reasoning under its older name, and a call's arguments as an object."""
-    shaped: Json = {key: message[key] for key in ("role", "content", "tool_call_id") if key in message}
+    shaped: Json = {
+        key: message[key] for key in ("role", "content", "tool_call_id", "step_loss_mask") if key in message
+    }
     if thought := message.get("reasoning") or message.get("reasoning_content"):
         shaped["reasoning_content"] = thought
     if calls := message.get("tool_calls"):

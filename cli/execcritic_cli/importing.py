@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from execcritic.inputs.rows import read_rows
 from execcritic.inputs.supplied import CandidateRow
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.rollouts import LogWriter
-from execcritic_cli.formats import atif, mini_swe_agent
-from execcritic_cli.formats.trajectories import Trajectory, events_of
+from execcritic_cli.formats import atif, harbor, mini_swe_agent
+from execcritic_cli.formats.trajectories import Trajectory, events_of, judgement
 from execcritic_cli.outputs import write_outputs
 from execcritic_cli.terminal import note, say
 
@@ -23,50 +23,89 @@ _FAULTS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 def import_trajectories(sources: Sequence[Path], out: Path, labels: Path | None) -> None:
     """A file that cannot be read is named at the end, and the others are kept."""
-    rows = read_rows(labels, CandidateRow) if labels else []
-    known = {(row.instance_id, row.model_patch.strip()): row.right for row in rows}
-    by_model = {(row.instance_id, row.model_name_or_path): row.right for row in rows}
-    faults, added = [], 0
+    rows = defaultdict[str, list[CandidateRow]](list)
+    for row in read_rows(labels, CandidateRow) if labels else ():
+        rows[row.instance_id].append(row)
+    if missing := next((source for source in sources if not source.exists()), None):
+        raise InputError(f"there is no {missing}. Check the path.")
+    faults = []
     with contextlib.closing(LogWriter(out)) as log:
+        before = len(log.rollouts)
         samples = Counter((r.state.spec.instance_id, r.state.spec.label) for r in log.rollouts.values())
-        for place, name, document in _documents(sources):
+        for path, place, document in _documents(sources):
             try:
-                for one in _trajectories(document, name):
-                    if one.episode_id not in log.rollouts:
-                        key = (one.instance_id, one.model)
-                        resolved = known.get((one.instance_id, one.patch_bytes.strip()), by_model.get(key))
-                        log.append(events_of(one, log.run_id, samples[key], resolved), log.cursor)
-                        samples[key] += 1
-                        added += 1
+                for one in _trajectories(document, path):
+                    if (name := one.episode_id) not in log.rollouts:
+                        log.append(
+                            events_of(one, log.run_id, samples[one.instance_id, one.model]), log.cursor
+                        )
+                        samples[one.instance_id, one.model] += 1
+                    resolved = _label(one, rows[one.instance_id]) if one.role == "repair" else None
+                    if resolved is not None and not log.rollouts[name].state.judged:
+                        log.append([judgement(name, log.run_id, resolved)], log.cursor)
             except _FAULTS as error:
-                faults.append(
-                    f"{place}: {f'it lacks the key {error}' if isinstance(error, KeyError) else error}"
-                )
+                faults.append(f"{place}: {_cause(error)}")
         write_outputs(log, RewardSettings())
-        say(f"Imported {added} trajectories. {out} holds {len(log.rollouts)}.")
+        say(f"Imported {len(log.rollouts) - before} trajectories. {out} holds {len(log.rollouts)}.")
+        if unjudged := sum(not rollout.state.judged for rollout in log.rollouts.values()):
+            note(f"{unjudged} have no label, so SFT takes them unless their agent failed. See --labels.")
+        if not log.rollouts and not faults:
+            raise InputError("no file is a trajectory. Give mini-swe-agent's .traj.json files, or ATIF.")
     if faults:
         raise InputError(
             "\n".join([*faults[:10], f"{len(faults)} were not imported. Correct or remove them."])
         )
 
 
-def _documents(sources: Sequence[Path]) -> Iterator[tuple[str, str, object]]:
-    """Where each is, the name that its file gives it, and the document or its error."""
+def _cause(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"it lacks the key {error}"
+    if isinstance(error, json.JSONDecodeError):
+        return f"not JSON ({error.msg})"
+    return str(error) if isinstance(error, ValueError) else f"a value is not of its format's type ({error})"
+
+
+def _label(one: Trajectory, rows: Sequence[CandidateRow]) -> bool | None:
+    """That of the same patch. `grade` drops protected edits, so a model's only row stands for it too."""
+    known = [row for row in rows if row.right is not None]
+    same = [row for row in known if one.patch and _edits(row.model_patch) == _edits(one.patch_bytes)]
+    own = [row for row in known if row.model_name_or_path == one.model]
+    labels = {row.right for row in same or own}
+    return labels.pop() if len(labels) == 1 else one.resolved
+
+
+def _edits(patch: bytes) -> list[bytes]:
+    """What stays the same when git writes a patch again."""
+    return [line for line in patch.splitlines() if line.startswith((b"+", b"-"))]
+
+
+def _documents(sources: Sequence[Path]) -> Iterator[tuple[Path, str, object]]:
+    """Each one's file, its place there, and the document or its error."""
     for source in sources:
-        folder = source.is_dir()
-        for path in (
-            sorted(p for p in source.rglob("*") if p.suffix.lower() in (".json", ".jsonl"))
-            if folder
-            else [source]
-        ):
-            stem = path.stem.removesuffix(".traj")
-            # Harbor's trials are TRIAL/agent/trajectory.json.
-            name = path.resolve().parent.parent.name if stem == "trajectory" else stem
-            for place, document in documents(path):
-                if folder and not isinstance(document, Exception) and not _format(document):
-                    note(f"{place} is no trajectory, and is passed over.")
-                    break
-                yield place, name, document
+        if not source.is_dir():
+            yield from ((source, *placed) for placed in _read(source))
+            continue
+        others = []
+        for path in sorted(source.rglob("*")):
+            if (
+                path.suffix.lower() in (".json", ".jsonl", ".traj")
+                and path.is_file()
+                and not harbor.is_copy(path)
+            ):
+                for place, document in _read(path):
+                    if not isinstance(document, Exception) and not _format(document):
+                        others.append(path)
+                        break
+                    yield path, place, document
+        if others:
+            note(f"Passed over {len(others)} files in neither format, such as {others[0]}.")
+
+
+def _read(path: Path) -> Iterator[tuple[str, object]]:
+    try:
+        yield from documents(path)
+    except InputError as error:
+        yield str(path), ValueError(str(error))
 
 
 def _format(document: Any) -> str:
@@ -78,17 +117,18 @@ def _format(document: Any) -> str:
     return ""
 
 
-def _trajectories(document: Any, name: str) -> Iterator[Trajectory]:
-    if isinstance(document, json.JSONDecodeError):
-        raise ValueError(f"not JSON ({document.msg})")
+def _trajectories(document: Any, path: Path) -> Iterator[Trajectory]:
     if isinstance(document, Exception):
         raise document
+    name = path.stem.removesuffix(".traj")
+    name = path.resolve().parent.name if name == "trajectory" else name
     match _format(document):
         case "atif":
-            yield from atif.read(document, name)
+            found = list(atif.read(document, name))
         case "mini-swe-agent":
-            yield mini_swe_agent.read(document, name)
+            found = [mini_swe_agent.read(document, name)]
         case _:
             raise ValueError(
                 "it has neither ATIF's `schema_version` nor mini-swe-agent's `trajectory_format`"
             )
+    return (harbor.with_trial(one, path) for one in found)

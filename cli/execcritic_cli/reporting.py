@@ -7,9 +7,7 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
-from execcritic.analysis.report import Json, compare, report
-from execcritic.analysis.summaries import summarise
-from execcritic.logs import find_logs
+from execcritic.analysis.report import Json, report_on
 from execcritic.settings import Settings
 from execcritic_cli.terminal import out, plain, say
 
@@ -19,20 +17,13 @@ _PARTS = {"round0": "Round 0", "tests": "writing tests (extra)", "revisions": "r
 
 
 def print_report(folders: Sequence[Path], settings: Settings, as_json: bool) -> None:
-    runs = {
-        str(folder): [
-            summarise(log.episode(name), settings) for log in find_logs(folder) for name in log.episode_ids()
-        ]
-        for folder in folders
-    }
-    reports = {name: report(summaries, settings.rewards) for name, summaries in runs.items()}
-    whole = {"logs": reports, **compare(runs)} if len(runs) > 1 else next(iter(reports.values()))
+    whole = report_on(folders, settings)
     if as_json:
         print(json.dumps(whole, indent=1))
         return
-    for name, one in reports.items():
+    for name, one in whole.get("logs", {str(folders[0]): whole}).items():
         _one(name, one)
-    if len(runs) > 1:
+    if "logs" in whole:
         _comparison(whole)
 
 
@@ -52,7 +43,8 @@ def _one(name: str, found: Json) -> None:
             say(f"Tasks {kind}: {', '.join(tasks[:NAMES_SHOWN])}{', ...' if tasks[NAMES_SHOWN:] else ''}")
     if languages := found["tests_by_language"]:
         shown = {**languages, **({"all": found["tests"]} if len(languages) > 1 else {})}
-        _table(["tests in", "frozen", "Base-to-Gold", "mean BA", "of no use by"], map(_tests, shown.items()))
+        _table(["tests in", "frozen", "Base-to-Gold", "mean BA"], map(_tests, shown.items()))
+        say(f"Tests of no use, at the gate or on Gold: {_listed(found['tests']['faults'])}")
         failures = [[lang, *f.values()] for lang, tests in languages.items() for f in tests["gate_failures"]]
         _table(["gate failures in", "reason", "kind", "count"], failures)
     spent, episodes = found["spent"], found["episodes"]
@@ -79,28 +71,24 @@ def _tests(named: tuple[str, Json]) -> list[str]:
         language,
         _share(tests["frozen"], tests["gated"]),
         _share(tests["base_to_gold"], tests["scored"]),
-        "-" if accuracy is None else f"{accuracy:.3f} over {tests['with_candidates']}",
-        _listed(tests["faults"]),
+        "-" if accuracy is None else f"{accuracy:.2f} of {tests['with_candidates']}",
     ]
 
 
 def _comparison(whole: Json) -> None:
     cells = {(cell["tests"], cell["repair_agent"]): cell for cell in whole["table"]}
     agents = list(dict.fromkeys(agent for _, agent in cells))
-    say("Resolved, by the source of the tests and the repair agent", "bold")
-    _table(
-        ["tests", *agents],
-        (
-            [
-                source,
-                *(
-                    _share(c["resolved"], c["graded"]) if (c := cells.get((source, a))) else "-"
-                    for a in agents
-                ),
-            ]
-            for source in dict.fromkeys(source for source, _ in cells)
-        ),
-    )
+
+    def pooled(key: str, source: str | None, agent: str) -> str:
+        some = [cell for (tests, by), cell in cells.items() if by == agent and source in (None, tests)]
+        return _share(sum(cell[key] for cell in some), sum(cell["graded"] for cell in some))
+
+    rows = [["Round 0 of all runs", *(pooled("round0_resolved", None, agent) for agent in agents)]]
+    for source in dict.fromkeys(source for source, _ in cells):
+        rows.append([source, *(pooled("resolved", source, agent) for agent in agents)])
+    if cells:
+        say("Resolved, by the source of the tests and the repair agent", "bold")
+        _table(["tests", *agents], rows)
     counts = ("tests", "repair_agent", "tasks", "both_fail", "only_generated_fails", "only_oracle_fails")
     _table(
         [

@@ -29,7 +29,8 @@ def why(state: State) -> str:
 def _cause(state: State) -> str:
     repair, test = state.repair, state.test_seats[0] if state.test_seats else None
     if state.spec.imported_from:
-        return f"imported from a {state.spec.imported_from} trajectory, with no test run"
+        failure = f"; {state.ended.detail}" if state.ended and state.ended.detail else ""
+        return f"imported from {state.spec.imported_from}, with no test run{failure}"
     if not repair or not repair.rounds:
         return _of_test(test) if test else "there was nothing to play, only to judge"
     last, number = repair.rounds[-1], len(repair.rounds) - 1

@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import product
+from pathlib import Path
 from statistics import NormalDist, fmean
 from typing import Any
 
-from execcritic.analysis.summaries import Summary, test_rewards, total
+from execcritic.analysis.summaries import Summary, summaries, test_rewards, total
 from execcritic.protocol.rewards import RewardSettings
+from execcritic.settings import Settings
 
 Json = dict[str, Any]
 
@@ -21,6 +23,13 @@ _LANGUAGES = {
     "maven": "Java",
     "ctest": "C and C++",
 }
+
+
+def report_on(folders: Sequence[Path], settings: Settings) -> Json:
+    """What `report --json` prints: one log's report, or each one's under `logs`, with their comparison."""
+    runs = {str(folder): summaries(folder, settings) for folder in folders}
+    reports = {name: report(every, settings.rewards) for name, every in runs.items()}
+    return {"logs": reports, **compare(runs)} if len(runs) > 1 else next(iter(reports.values()))
 
 
 def report(every: Sequence[Summary], rewards: RewardSettings) -> Json:

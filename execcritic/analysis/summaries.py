@@ -5,8 +5,9 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
-from execcritic.logs import Episode
+from execcritic.logs import Episode, find_logs
 from execcritic.protocol import results, rewards
 from execcritic.protocol.budgets import cost
 from execcritic.protocol.names import ending_name, refusal_name
@@ -48,6 +49,7 @@ class Summary:
     tests: Spent = Spent()
     round0: Spent = Spent()
     revisions: Spent = Spent()
+    run: str = ""
 
     @property
     def change(self) -> int:
@@ -63,14 +65,15 @@ def summarise(episode: Episode, settings: Settings) -> Summary:
         return Summary(*names, "unfinished")
     row, source = episode.result(settings.rewards), spec.tests[0] if spec.tests else None
     round0, revisions = _repair_spent(state.repair, settings.prices)
+    gate = "skipped" if spec.imported_from else row.gate or ""
     supplied = source.supplied.patch if source else b""
     return Summary(
         *names,
         ending=sys.intern(row.ending),
         runner=sys.intern(row.runner or ""),
         masked=(row.masked or "").partition(":")[0],
-        gate=row.gate or "",
-        gate_failure=_gate_failure(state) if row.gate == "failed" else "",
+        gate=gate,
+        gate_failure=_gate_failure(state) if gate == "failed" else "",
         fault=sys.intern(row.test_fault or ""),
         verdicts=sys.intern(" ".join(row.verdicts or ())),
         graded=row.resolved is not None or bool(row.masked and spec.answers_sha256 and state.repair),
@@ -87,14 +90,20 @@ def summarise(episode: Episode, settings: Settings) -> Summary:
         ),
         round0=round0,
         revisions=revisions,
+        run=sys.intern(episode.events[0].run_id),
     )
 
 
-def test_rewards(summaries: Iterable[Summary], settings: rewards.RewardSettings) -> dict[str, float]:
-    """By episode. The samples of a task and label form a group."""
-    groups = defaultdict[tuple[str, str], list[Summary]](list)
-    for summary in (summary for summary in summaries if summary.test_facts):
-        groups[summary.task, summary.label].append(summary)
+def summaries(folder: Path, settings: Settings) -> list[Summary]:
+    """Of every episode in a log, or in the logs that a folder holds."""
+    return [summarise(log.episode(name), settings) for log in find_logs(folder) for name in log.episode_ids()]
+
+
+def test_rewards(every: Iterable[Summary], settings: rewards.RewardSettings) -> dict[str, float]:
+    """By episode. The samples of a run, task and label form a group."""
+    groups = defaultdict[tuple[str, str, str], list[Summary]](list)
+    for summary in (summary for summary in every if summary.test_facts):
+        groups[summary.run, summary.task, summary.label].append(summary)
     return {
         one.id: reward
         for group in groups.values()

@@ -53,7 +53,8 @@ def stretches(episode: Episode) -> list[Stretch]:
             reached[""] = max(reached.values())
         found += work("sandbox", _sandbox_seconds(step), event, step.number)
     if judged := episode.first("episode_judged"):
-        found += work("sandbox", judged.seconds, judged, None)
+        # A log with no `seconds` does not tell the judge's wait from its work.
+        found += work("sandbox", judged.seconds or judged.time.ToNanoseconds() / 1e9, judged, None)
     return found
 
 

@@ -22,7 +22,9 @@ _VERSION = version("execcritic")
 def write(episode: Episode, roles: Iterable[Role], result: Mapping[str, Any]) -> Json | None:
     """The repair seat's trajectory, with the test seats' embedded. None if no model played."""
     seats = sorted(episode.state.seats, key=lambda name: name != REPAIR_SEAT)
-    played = [_seat(episode, name) for name in seats if role_of(name) in roles and episode.turns(name)]
+    played = [
+        _seat(episode, name) for name in seats if role_of(name) in roles and episode.chat(name)["messages"]
+    ]
     if not played:
         return None
     return {
@@ -110,33 +112,40 @@ def _agent_step(turn: TurnTaken, ids: Turn, seen: list[ChatMessage]) -> Json:
 def read(document: Json, name: str) -> Iterator[Trajectory]:
     agent, extra = document["agent"], document.get("extra") or {}
     name = extra.get("instance_id") or name
+    role: Role = "test" if (agent.get("extra") or {}).get("role") == "test" else "repair"
+    # ATIF has no place for a patch or a result. These keys are those that `write` adds.
+    useless = role == "test" and extra.get("passes_on_gold") is not True
     yield Trajectory(
         format="atif",
         instance_id=name,
         model=agent.get("model_name") or agent["name"],
-        role="test" if (agent.get("extra") or {}).get("role") == "test" else "repair",
+        role=role,
         messages=[message for step in document["steps"] for message in _messages(step)],
         tools=agent.get("tool_definitions") or [],
-        patch=extra.get("patch") or "",
+        patch=(role == "repair" and extra.get("patch")) or "",
+        failure=extra.get("masked") or ("its test is not known to pass on Gold" if useless else ""),
+        resolved=extra["resolved"] if isinstance(extra.get("resolved"), bool) else None,
     )
     for inner in document.get("subagent_trajectories") or ():
-        yield from read(inner, name)
+        ours = inner["agent"]["name"] == "execcritic"
+        yield from read({**inner, "extra": extra} if ours else inner, name)
 
 
 def _messages(step: Json) -> Iterator[Json]:
     calls = [
         {
             "id": c["tool_call_id"],
-            "function": {"name": c["function_name"], "arguments": json.dumps(c["arguments"])},
+            "function": {"name": c["function_name"], "arguments": c["arguments"]},
         }
         for c in step.get("tool_calls") or ()
     ]
     yield {
-        "role": {"agent": "assistant", "user": "user", "system": "system"}[step["source"]],
+        "role": "assistant" if step["source"] == "agent" else step["source"],
         "content": step["message"],
         "reasoning": step.get("reasoning_content"),
         "tool_calls": calls,
         "usage": step.get("metrics"),
+        "copied": step.get("is_copied_context"),
     }
     for result in (step.get("observation") or {}).get("results") or ():
         answers = result.get("source_call_id") or (calls[0]["id"] if len(calls) == 1 else None)

@@ -20,6 +20,7 @@ from execcritic.v1.tasks_pb2 import Task
 Json = dict[str, Any]
 
 _NO_LIMIT = 2**31
+_ROLES = {"system", "developer", "user", "assistant", "tool"}
 _ISSUE = re.compile(r"<(pr_description|issue)>(.*?)</\1>", re.DOTALL)
 
 
@@ -30,14 +31,20 @@ class Trajectory:
     model: str
     role: Role
     messages: list[Json]
-    """In OpenAI's form, with `reasoning`, `usage`, `command` and `exit_code` where they are known."""
+    """In OpenAI's form, with `reasoning`, `usage`, `command`, `exit_code` and `copied` where known."""
     tools: list[Json] = field(default_factory=list)
     patch: str = ""
+    failure: str = ""
+    """Why it is nothing to learn from, by its own account."""
+    resolved: bool | None = None
 
     @property
     def episode_id(self) -> str:
         """The same trajectory gets the same id, so importing it twice adds nothing."""
-        return f"{readable(self.instance_id)}.{hashlib.sha256(ascii(self).encode()).hexdigest()[:12]}.1"
+        said = json.dumps(
+            [self.instance_id, self.model, self.role, self.messages, self.patch], sort_keys=True
+        )
+        return f"{readable(self.instance_id)}.{hashlib.sha256(said.encode()).hexdigest()[:12]}.1"
 
     @property
     def patch_bytes(self) -> bytes:
@@ -47,10 +54,14 @@ class Trajectory:
 def text_of(content: object) -> str:
     if isinstance(content, list):
         return "".join(text_of(part.get("text") or f"[{part.get('type')}]") for part in content)
-    return encodable(str(content or ""))
+    if not isinstance(content, str | None):
+        raise ValueError(f"{str(content)[:80]} stands where a text or a list of parts belongs")
+    return encodable(content or "")
 
 
-def events_of(one: Trajectory, run_id: str, sample: int, resolved: bool | None) -> list[ev.Event]:
+def events_of(one: Trajectory, run_id: str, sample: int) -> list[ev.Event]:
+    if strange := {message["role"] for message in one.messages} - _ROLES:
+        raise ValueError(f"a message has the role {strange.pop()!r}, not one of {', '.join(sorted(_ROLES))}")
     replies = [place for place, message in enumerate(one.messages) if message["role"] == "assistant"]
     if not replies:
         raise ValueError("it holds no reply of a model")
@@ -79,13 +90,16 @@ def events_of(one: Trajectory, run_id: str, sample: int, resolved: bool | None) 
         checked = ev.RoundChecked(patch=one.patch_bytes)
         events.append(ev.Event(seat=seat, step=len(replies), round_checked=checked))
     events.append(ev.Event(step=2, episode_ended=due_ending(fold_all(events))))
-    if resolved is not None and one.role == "repair":
-        grade = ev.Grade(resolved=resolved, reason="" if resolved else "so its label says")
-        events.append(ev.Event(episode_judged=ev.EpisodeJudged(round0=grade, last=grade)))
     episode_id = one.episode_id
     for event in events:
         event.run_id, event.episode_id = run_id, episode_id
     return list(map(seal, events))
+
+
+def judgement(episode_id: str, run_id: str, resolved: bool) -> ev.Event:
+    grade = ev.Grade(resolved=resolved, reason="" if resolved else "so its label says")
+    judged = ev.EpisodeJudged(round0=grade, last=grade)
+    return seal(ev.Event(run_id=run_id, episode_id=episode_id, episode_judged=judged))
 
 
 def _turns(one: Trajectory, seat: str, replies: list[int]) -> Iterator[ev.Event]:
@@ -114,14 +128,13 @@ def _turns(one: Trajectory, seat: str, replies: list[int]) -> Iterator[ev.Event]
         )
         yield ev.Event(seat=seat, step=number, turn_taken=taken)
         executed = ev.TurnExecuted(turn=number, calls=calls, results=results, usage=usage)
+        executed.detail = one.failure if number == len(replies) - 1 else ""
         yield ev.Event(seat=seat, step=number, turn_executed=executed)
 
 
 def _message(message: Json) -> turns.ChatMessage:
     calls = [
-        turns.ToolCall(
-            id=call["id"], name=call["function"]["name"], arguments=text_of(call["function"]["arguments"])
-        )
+        turns.ToolCall(id=call["id"], name=call["function"]["name"], arguments=_arguments(call["function"]))
         for call in message.get("tool_calls") or ()
     ]
     return turns.ChatMessage(
@@ -130,7 +143,13 @@ def _message(message: Json) -> turns.ChatMessage:
         reasoning=text_of(message.get("reasoning")),
         tool_calls=calls,
         tool_call_id=message.get("tool_call_id") or "",
+        extras=json.dumps({"step_loss_mask": 0}) if message.get("copied") else "",
     )
+
+
+def _arguments(function: Json) -> str:
+    given = function["arguments"]
+    return text_of(json.dumps(given) if isinstance(given, dict) else given)
 
 
 def _call(call: turns.ToolCall) -> turns.Call:
