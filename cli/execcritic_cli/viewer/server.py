@@ -1,11 +1,129 @@
-"""The viewer's web server."""
+"""The viewer's web server: where it listens, whom it answers, and what a page may do."""
 
-from collections.abc import Sequence
+import asyncio
+import base64
+import contextlib
+import re
+import signal
+import ssl
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from execcritic.errors import InputError
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from execcritic.access import is_guarded, is_loopback, same_secret, token_of
+from execcritic.errors import InputError, OperationalError
 from execcritic.settings import Settings
+from execcritic_cli.terminal import note, say
+from execcritic_cli.viewer.api import Api
+from execcritic_cli.viewer.index import Index
+
+PAGE = Path(__file__).with_name("page")
+
+_HEALTH = "/healthz"
+_HEADERS = {
+    # With Trusted Types and no policy, the browser refuses to parse any string as HTML.
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 async def serve(folders: Sequence[Path], settings: Settings) -> None:
-    raise InputError("this build has no viewer. Use `show`.")
+    stopped = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    async with serving(folders, settings) as url:
+        say(f"Viewing at {url}", "bold")
+        note(
+            "Sign in with any name, and the token as the password." if settings.token else "Ctrl-C stops it."
+        )
+        await stopped.wait()
+
+
+@contextlib.asynccontextmanager
+async def serving(folders: Sequence[Path], settings: Settings) -> AsyncIterator[str]:
+    """Gives the page's address."""
+    address = re.fullmatch(r"(.+):(\d{1,5})", settings.listen)
+    if not address or int(address[2]) > 65535:
+        raise InputError(f"cannot listen on {settings.listen}. Give HOST:PORT, such as 127.0.0.1:8000.")
+    guarded = is_guarded(settings, settings.listen)
+    tls = _tls(settings) if guarded else None
+    index = Index(folders, settings)
+    app = web.Application(middlewares=[_gate(token_of(settings) if guarded else None)])
+    app.on_response_prepare.append(_add_headers)
+    app.add_routes([web.get("/", _home), web.get(_HEALTH, _health), web.static("/page", PAGE)])
+    app.add_routes(Api(index).routes())
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    following = asyncio.create_task(index.follow())
+    try:
+        try:
+            await web.TCPSite(runner, address[1].strip("[]"), int(address[2]), ssl_context=tls).start()
+        except OSError as error:
+            raise OperationalError(
+                f"cannot listen on {settings.listen} ({error.strerror}). Choose a free port of this machine."
+            ) from None
+        host, port = runner.addresses[0][:2]
+        yield f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/"
+    finally:
+        following.cancel()
+        await runner.cleanup()
+
+
+def _tls(settings: Settings) -> ssl.SSLContext:
+    cert, key = settings.tls.cert_file, settings.tls.key_file
+    assert cert and key
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(cert.expanduser(), key.expanduser(), password="")
+    except OSError as error:
+        raise InputError(
+            f"cannot use {cert} and {key} ({error.strerror}). Give a certificate and its key, in PEM."
+        ) from None
+    return context
+
+
+def _gate(token: str | None) -> Middleware:
+    @web.middleware
+    async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path == _HEALTH:
+            return await handler(request)
+        # Another site can point its own name at 127.0.0.1, but its requests then carry that name.
+        if token is None and not is_loopback(re.sub(r":\d*$", "", request.host.lower()) + ":0"):
+            raise web.HTTPForbidden(text="Without TLS and a token, the viewer answers only as localhost.")
+        if token is not None and not same_secret(_secret(request), token):
+            raise web.HTTPUnauthorized(
+                text="Sign in with any name, and the token as the password.",
+                headers={"WWW-Authenticate": 'Basic realm="ExecCritic"'},
+            )
+        return await handler(request)
+
+    return gate
+
+
+def _secret(request: web.Request) -> str:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with contextlib.suppress(ValueError):
+            return base64.b64decode(given).decode().partition(":")[2]
+    return given if scheme.lower() == "bearer" else ""
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+    response.headers["Cache-Control"] = "no-store" if request.path.startswith("/api/") else "no-cache"
+
+
+async def _home(request: web.Request) -> web.StreamResponse:
+    return web.FileResponse(PAGE / "index.html")
+
+
+async def _health(request: web.Request) -> web.Response:
+    return web.Response(text="ok\n")

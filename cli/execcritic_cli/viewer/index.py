@@ -1,0 +1,184 @@
+"""What the lists know of each episode. It is read in the background, and again only when its file changes."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from execcritic.analysis.reasons import why
+from execcritic.analysis.report import Json, report
+from execcritic.analysis.summaries import Summary, summarise, test_rewards
+from execcritic.errors import InputError
+from execcritic.logs import Log
+from execcritic.settings import Settings
+from execcritic.text import encodable
+
+BATCH_SECONDS = 0.2
+MIN_REST_SECONDS = 0.3
+REST_PER_SCAN = 5
+"""Looking for changes takes at most a sixth of a core, however large the archive is."""
+
+Stamp = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    run: str
+    stamp: Stamp
+    summary: Summary
+    why: str
+    sample: int = 0
+    started: float = 0
+    seconds: float = 0
+    turns: int = 0
+    tokens: int = 0
+    players: str = ""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One log at one moment. A change makes a new one, so that threads can read it and cache on it."""
+
+    name: str
+    folder: Path
+    settings: Settings
+    entries: dict[str, Entry] = field(default_factory=dict)
+    unread: int = 0
+    """Episodes that have no entry yet."""
+    error: str = ""
+
+    @cached_property
+    def summaries(self) -> list[Summary]:
+        return [entry.summary for entry in self.entries.values() if entry.summary.ending != "damaged"]
+
+    @cached_property
+    def report(self) -> Json:
+        return report(self.summaries, self.settings.rewards)
+
+    @cached_property
+    def test_rewards(self) -> dict[str, float]:
+        """None is known until every group is whole."""
+        return {} if self.unread else test_rewards(self.summaries, self.settings.rewards)
+
+    def having(self, entries: dict[str, Entry], unread: int, error: str = "") -> "Run":
+        return Run(self.name, self.folder, self.settings, entries, unread, error)
+
+
+class Index:
+    def __init__(self, folders: Sequence[Path], settings: Settings) -> None:
+        for folder in folders:
+            if not folder.is_dir() or (folder / "run.json").exists():
+                Log(folder)
+        self.settings = settings
+        unique = {folder.resolve(): folder for folder in folders}
+        uses = Counter(path.name for path in unique)
+        self._folders = {
+            (path.name if uses[path.name] == 1 else str(given)): given for path, given in unique.items()
+        }
+        self.runs = {name: Run(name, folder, settings) for name, folder in self._find().items()}
+        self.version = time.time_ns()
+        """It differs between two servers, so that a page that outlives one is not told that all is the same."""
+        self.scanned = False
+        self.wanted = asyncio.Event()
+
+    async def follow(self) -> None:
+        """Rests while no page is open."""
+        while True:
+            self.wanted.clear()
+            began = time.monotonic()
+            runs, changed = await asyncio.to_thread(self._scan)
+            rest = max(MIN_REST_SECONDS, REST_PER_SCAN * (time.monotonic() - began))
+            same = runs.keys() == self.runs.keys() and all(runs[name] is self.runs[name] for name in runs)
+            if not same or not self.scanned:
+                self.runs, self.scanned, self.version = runs, True, self.version + 1
+            for name, queue in changed.items():
+                while queue:
+                    run = await asyncio.to_thread(_read_some, self.runs[name], queue)
+                    self.runs, self.version = {**self.runs, name: run}, self.version + 1
+            await asyncio.sleep(rest)
+            await self.wanted.wait()
+
+    def _find(self) -> dict[str, Path]:
+        found = {}
+        for name, given in self._folders.items():
+            with contextlib.suppress(OSError):
+                found |= {encodable(str(name / log.relative_to(given))): log for log in log_folders(given)}
+        return found
+
+    def _scan(self) -> tuple[dict[str, Run], dict[str, deque[tuple[str, Stamp]]]]:
+        runs, changed = {}, {}
+        for name, folder in self._find().items():
+            run = self.runs.get(name) or Run(name, folder, self.settings)
+            try:
+                stamps, error = _stamps(Log(folder)), ""
+            except (InputError, OSError) as failure:
+                stamps, error = {}, str(failure)
+            kept = {key: entry for key, entry in run.entries.items() if key in stamps}
+            unread = len(stamps) - len(kept)
+            same = (len(kept), unread, error) == (len(run.entries), run.unread, run.error)
+            runs[name] = run if same else run.having(kept, unread, error)
+            stale = (pair for pair in stamps.items() if pair[0] not in kept or kept[pair[0]].stamp != pair[1])
+            changed[name] = deque(sorted(stale))
+        return runs, dict(sorted(changed.items(), key=lambda pair: len(pair[1])))
+
+
+def log_folders(folder: Path) -> list[Path]:
+    globs = ["run.json"] if (folder / "run.json").exists() else ["*/run.json", "rollouts/*/run.json"]
+    return [path.parent for glob in globs for path in sorted(folder.glob(glob))]
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    # Unlike the time of the last write, this one also moves when a copy keeps the times, or a mode is mended.
+    return status.st_ctime_ns, status.st_size
+
+
+def explain(error: Exception) -> str:
+    """Records that parse can still hold anything, so a reader of a damaged log can fail in any way."""
+    return str(error) if isinstance(error, InputError) else f"It cannot be read: {error!r}"
+
+
+def _stamps(log: Log) -> dict[str, Stamp]:
+    found = {}
+    with contextlib.suppress(FileNotFoundError), os.scandir(log.folder / "events") as files:
+        for file in (file for file in files if file.name.endswith(".pb") and file.name[0] != "."):
+            with contextlib.suppress(FileNotFoundError):
+                found[file.name.removesuffix(".pb")] = stamp_of(file.stat())
+    return found
+
+
+def _read_some(run: Run, queue: deque[tuple[str, Stamp]]) -> Run:
+    entries, until = dict(run.entries), time.monotonic() + BATCH_SECONDS
+    log = None
+    while queue and time.monotonic() < until:
+        name, stamp = queue.popleft()
+        try:
+            log = log or Log(run.folder)
+            entries[name] = _entry(run, log, name, stamp)
+        except Exception as error:
+            summary = Summary(name, name.partition(".")[0], "", "damaged")
+            entries[name] = Entry(run.name, stamp, summary, explain(error))
+    return run.having(entries, run.unread - len(entries) + len(run.entries))
+
+
+def _entry(run: Run, log: Log, name: str, stamp: Stamp) -> Entry:
+    episode = log.episode(name)
+    seats = episode.state.seats.values()
+    times = [e.time.seconds + e.time.nanos / 1e9 for e in episode.events if e.HasField("time")] or [0]
+    return Entry(
+        run.name,
+        stamp,
+        summarise(episode, run.settings),
+        sys.intern(why(episode.state)),
+        sample=(episode.state.requested or episode.state.spec).sample,
+        started=min(times),
+        seconds=max(times) - min(times),
+        turns=sum(seat.turns for seat in seats),
+        tokens=sum(seat.prompt_tokens + seat.completion_tokens for seat in seats),
+        players=", ".join(dict.fromkeys(seat.player for seat in seats if seat.player)),
+    )

@@ -1,0 +1,176 @@
+// The steps of a lane: an agent's turn, the gate's answer to a test, and a round's check.
+
+import { diff } from "./diff.js";
+import { fill, folded, h, pairs } from "./dom.js";
+import { capital, counted, duration, fixed, seatName, whole, words } from "./format.js";
+import { badge, dot, sign, tone } from "./marks.js";
+import { changed, link } from "./places.js";
+import { address, ask } from "./server.js";
+
+const TESTS_SHOWN = 8;
+const SUMMARY_CHARS = 300;
+// A contract is stored in alphabetical order, and reads better with these first.
+const LEADING = ["entrypoint", "trigger", "expected_output", "issue_evidence"].toReversed();
+
+export const placeOf = (step) =>
+  step.kind === "turn" ? { turn: `${step.seat}:${step.turn}` } : { step: step.step };
+
+export function titleOf(step) {
+  if (step.kind === "turn") return `Turn ${step.turn}`;
+  if (step.kind === "gate") return step.refusal ? `Refused: ${words(step.refusal)}` : "Test frozen";
+  return `Round ${step.round}`;
+}
+
+/** The word that gives a gate or a round its colour. */
+export const verdictOf = (step) =>
+  step.kind === "gate" ? (step.refusal ? "refused" : "frozen") : step.verdict;
+export const signOf = (step) => (step.kind === "gate" ? (step.refusal ? "!" : "✓") : sign(step.verdict));
+
+const part = (title, build, open) => folded("part", h("summary", title), build, open);
+const output = (text) => h("pre.output", text);
+const fact = (...text) => h("p.fact", text);
+
+function tests(results) {
+  const rows = (some) =>
+    h(
+      "ul.tests",
+      some.map(([id, status]) => h("li", dot(tone(status)), h("code", id), h("small", status))),
+    );
+  const sorted = results.toSorted((a, b) => (a[1] === "passed") - (b[1] === "passed"));
+  const rest = sorted.slice(TESTS_SHOWN);
+  return (
+    results.length > 0 && [
+      rows(sorted.slice(0, TESTS_SHOWN)),
+      rest.length > 0 && part(counted(rest.length, "more test"), () => rows(rest)),
+    ]
+  );
+}
+
+function footer(step, episode, facts, hasPatch) {
+  const named = { run: episode.run, id: episode.id };
+  const seen = changed({ step: "", ...placeOf(step), seen: 1 });
+  return h(
+    "footer",
+    h("span.note", [`step ${step.step}`, ...facts].filter(Boolean).join(" · ")),
+    step.kind === "turn" && h("a.seen", { href: seen }, "As the model saw it"),
+    hasPatch && h("a", { href: address("patch", { ...named, step: step.step }) }, "Download patch"),
+    h("a.permalink", { href: link("episode", { ...named, ...placeOf(step) }) }, "Link"),
+  );
+}
+
+const callText = (call) => (call.action === "bash" ? call.text : `${call.action} ${call.text}`);
+
+function trouble(call) {
+  const text = call.limit ? `${call.limit} limit` : call.exit_code ? `exit ${call.exit_code}` : "";
+  return text && h("span.tag.bad", text);
+}
+
+function change(step, { run, id }) {
+  const node = h("div");
+  ask("diff", { run, id, step: step.step }).then(
+    (found) => fill(node, diff(found)),
+    (error) => fill(node, h("p.wrong", error.message)),
+  );
+  return node;
+}
+
+function turn(step, episode) {
+  const said = (step.content || step.reasoning).slice(0, SUMMARY_CHARS);
+  const seconds = step.model_seconds + step.sandbox_seconds;
+  const command = (name, call, text) => h(`${name}.command${call.action === "bash" ? ".shell" : ""}`, text);
+  const summary = h(
+    "summary.stop",
+    h("span.knot", step.turn),
+    h(
+      "span.gist",
+      h("b", titleOf(step)),
+      said && h("span.clipped", said),
+      step.calls
+        .slice(0, 3)
+        .map((call) => command("code.clipped", call, callText(call).slice(0, SUMMARY_CHARS))),
+    ),
+    step.stop && h("span.tag.warn", "stopped"),
+    step.cut_off && h("span.tag.warn", "cut off"),
+    step.changed && h("span.tag.plain", "edit"),
+    step.calls.map(trouble).find(Boolean),
+    h("small", seconds > 0 && duration(seconds)),
+  );
+  const facts = [
+    step.prompt_tokens > 0 && `${whole(step.prompt_tokens)} tokens in, ${whole(step.completion_tokens)} out`,
+    seconds > 0 && `model ${duration(step.model_seconds)}, sandbox ${duration(step.sandbox_seconds)}`,
+    step.mean_logprob !== null && `mean logprob ${fixed(step.mean_logprob)}`,
+    step.player ? `played by ${step.player}` : step.policy_version,
+  ];
+  return folded("step.turn", summary, () => [
+    step.reasoning && h("p.prose.reasoning", step.reasoning),
+    step.content && h("p.prose", step.content),
+    step.stop && fact(step.stop),
+    step.calls.map((call) =>
+      h("div.call", command("pre", call, callText(call)), call.output && output(call.output)),
+    ),
+    step.changed && change(step, episode),
+    footer(step, episode, facts, step.changed),
+  ]);
+}
+
+function milestone(step, tags, build, open) {
+  const summary = h(
+    "summary.stop",
+    h("span.knot", signOf(step)),
+    h("span.gist", h("b", titleOf(step))),
+    tags,
+  );
+  return folded(`step.milestone.${tone(verdictOf(step))}`, summary, build, open);
+}
+
+function gate(step, episode) {
+  const field = ([name, values]) => [
+    capital(words(name)),
+    values.length > 1
+      ? h(
+          "ul",
+          values.map((value) => h("li", value)),
+        )
+      : values[0],
+  ];
+  const contract = step.contract.toSorted(([a], [b]) => LEADING.indexOf(b) - LEADING.indexOf(a));
+  const tags = step.refusal
+    ? h("span.tag.warn", step.fault)
+    : h("code.note", { title: step.sha256 }, step.sha256.slice(0, 12));
+  const body = () => [
+    step.reason && fact(step.reason),
+    !step.refusal && diff(step.diff),
+    h(
+      "div.parts",
+      step.refusal && part("The test as submitted", () => diff(step.diff)),
+      step.contract.length > 0 && part("Contract", () => pairs(contract.map(field)), !step.refusal),
+      part("The run on Base", () => [
+        h("div.call", h("pre.command.shell", step.command), step.output && output(step.output)),
+        tests(step.tests),
+      ]),
+    ),
+    footer(step, episode, [], step.diff.files.length > 0),
+  ];
+  return milestone(step, tags, body, true);
+}
+
+function round(step, episode) {
+  const check = (one) => [
+    step.checks.length > 1 && h("h4.check", seatName(one.seat, episode.seats), badge(one.verdict)),
+    tests(one.tests),
+  ];
+  const body = () => [
+    step.reason && fact(step.reason),
+    step.forced_by && fact(`Submitted as it stood, at the ${words(step.forced_by)}.`),
+    step.protected_paths.length > 0 &&
+      fact(`Edits to protected files were dropped: ${step.protected_paths.join(", ")}`),
+    step.fuzzed && fact("The patch applied only with fuzz."),
+    diff(step.diff),
+    step.checks.map(check),
+    step.feedback && part("What the repair agent was told", () => output(step.feedback)),
+    footer(step, episode, [], step.diff.files.length > 0),
+  ];
+  return milestone(step, badge(step.verdict) || h("span.note", "no test to run"), body, true);
+}
+
+export const stepNode = (step, episode) => ({ turn, gate, round })[step.kind](step, episode);
