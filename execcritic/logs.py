@@ -149,7 +149,21 @@ class Log(RolloutLog):
         return results.results(((one.id, one.state) for one in self), rewards or RewardSettings())
 
 
+def log_with(folder: Path, wanted: str | None) -> Log:
+    """The log in `folder` that holds an episode."""
+    logs = find_logs(folder)
+    having = [log for log in logs if any(name.startswith(wanted or "") for name in log.episode_ids())]
+    if len(having) > 1:
+        raise InputError(f"{len(having)} logs match, such as {having[0].folder}. Name one, or an episode.")
+    return (having or logs)[0]
+
+
 def find_logs(folder: Path) -> list[Log]:
     """A log, the logs of a live training job, or those of an archive."""
-    inner = [] if (folder / "run.json").exists() else ["*/run.json", "rollouts/*/run.json"]
-    return [Log(path.parent) for glob in inner for path in sorted(folder.glob(glob))] or [Log(folder)]
+    return [Log(found) for found in log_folders(folder) or [folder]]
+
+
+def log_folders(folder: Path) -> list[Path]:
+    """Where those logs are. It opens none, and may find none."""
+    globs = ["run.json"] if (folder / "run.json").exists() else ["*/run.json", "rollouts/*/run.json"]
+    return [path.parent for glob in globs for path in sorted(folder.glob(glob))]

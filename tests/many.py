@@ -1,6 +1,5 @@
 """A rollout log of any size. Seeded dice stand in for the models and sandboxes, under the real rules."""
 
-import io
 import json
 import random
 from pathlib import Path
@@ -41,7 +40,7 @@ def write_many(folder, episodes, samples=4, seed=0, model="dice", oracle=False):
     plays = [_Play(random.Random(f"{seed} {n}"), model, oracle).events for n in range(min(PLAYS, episodes))]
     for number in range(episodes):
         task, events = f"task-{number // samples:05}", plays[number % PLAYS]
-        name, file = f"{task}.{seed:04x}{number:08x}.1", io.BytesIO()
+        name = f"{task}.{seed:04x}{number:08x}.1"
         started = events[1].episode_started
         started.task.instance_id = task
         for spec in (events[0].episode_requested.spec, started.spec):
@@ -50,9 +49,16 @@ def write_many(folder, episodes, samples=4, seed=0, model="dice", oracle=False):
         for event in events:
             event.run_id, event.episode_id = run_id, name
             event.traceparent = f"00-{seed + 1:016x}{number:016x}-{1:016x}-01"
-            proto.serialize_length_prefixed(seal(event), file)
-        (folder / "events" / f"{name}.pb").write_bytes(file.getvalue())
+        rewrite(folder, name, map(seal, events))
     return folder
+
+
+def rewrite(folder, episode_id, events):
+    """Puts these events in the place of an episode's own."""
+    with (path := folder / "events" / f"{episode_id}.pb").open("wb") as file:
+        for event in events:
+            proto.serialize_length_prefixed(event, file)
+    return path
 
 
 class _Play:

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from execcritic.logs import Log, find_logs
+from execcritic.logs import find_logs, log_with
 from execcritic.protocol.names import roles_of
 from execcritic_cli import options as o
 from execcritic_cli.terminal import note, say
@@ -75,7 +75,9 @@ def replay(
     """Check every event and decision in a log, and name what is altered, missing or cut off."""
     from execcritic_cli.revisiting import replay
 
-    raise typer.Exit(0 if replay(Log(log), episode, o.settings_of(context), execute, outputs) else 1)
+    logs, settings = [log_with(log, episode)] if episode else find_logs(log), o.settings_of(context)
+    faulty = sum(not replay(one, episode, settings, execute, outputs) for one in logs)
+    raise typer.Exit(1 if faulty else 0)
 
 
 def fork(
@@ -103,7 +105,7 @@ def fork(
     from execcritic_cli.forking import answers_of, fork
     from execcritic_cli.work import conclude
 
-    settings, opened = o.settings_of(context), Log(log)
+    settings, opened = o.settings_of(context), log_with(log, episode)
     parent = opened.only(episode)
     answers = answers_of(parent, tasks, candidates, settings)
     conclude(fork(opened, parent, step, answers, samples, out, settings), out, settings)
@@ -126,7 +128,7 @@ def shell(
     """Open a workspace as it was at any step, in a sandbox."""
     from execcritic_cli.revisiting import shell
 
-    opened = Log(log)
+    opened = log_with(log, episode)
     raise typer.Exit(
         asyncio.run(shell(opened, opened.only(episode), step, seat, command, o.settings_of(context)))
     )

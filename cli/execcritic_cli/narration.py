@@ -1,6 +1,7 @@
 """Events in words, for live progress and for `show`."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
 
 from rich.text import Text
@@ -17,6 +18,7 @@ BRIEF_CHARS = 90
 BRIEF_LINES = 12
 
 _WHO_STYLE = {"test": "cyan", "repair": "magenta", "harness": "bold", "judge": "bold"}
+_DIFF_STYLE = {r"\+": "green", "-": "red", "@@": "cyan"}
 
 Line = tuple[str, str, str]
 """Who, what, and its style. A line with no one is a quotation under the line before."""
@@ -30,7 +32,10 @@ def narrate(event: ev.Event, state: State, full: bool) -> Iterator[Text]:
         elif text.strip():
             lines = text.strip("\n").split("\n")
             shown = lines if full or len(lines) <= BRIEF_LINES else [*lines[:BRIEF_LINES], "..."]
-            yield plain(textwrap.indent("\n".join(shown), " " * 10), style)
+            quoted = plain(textwrap.indent("\n".join(shown), " " * 10), "" if style == "diff" else style)
+            for sign, colour in _DIFF_STYLE.items() if style == "diff" else ():
+                quoted.highlight_regex(f"(?m)^ {{10}}{sign}.*", colour)
+            yield quoted
 
 
 def outcome(name: str, state: State) -> Text:
@@ -56,7 +61,8 @@ def outcome(name: str, state: State) -> Text:
 def _lines(event: ev.Event, state: State, full: bool) -> Iterator[Line]:
     match event.WhichOneof("kind"):
         case "episode_started":
-            yield "harness", f"preparing the environment of {state.spec.instance_id}", ""
+            doing = "the task is" if state.spec.imported_from else "preparing the environment of"
+            yield "harness", f"{doing} {state.spec.instance_id}", ""
             yield "", state.task.issue if full else "", "dim"
         case "environment_prepared" if not state.spec.imported_from:
             recipe = event.environment_prepared.recipe
@@ -81,7 +87,7 @@ def _lines(event: ev.Event, state: State, full: bool) -> Iterator[Line]:
             )
             yield "", ended.detail if full else "", ""
         case "episode_judged":
-            yield from _judgement(event.episode_judged)
+            yield from _judgement(event.episode_judged, full)
 
 
 def _turn(who: str, turn: ev.TurnExecuted, full: bool) -> Iterator[Line]:
@@ -122,7 +128,7 @@ def _gate(gated: ev.BundleGated, full: bool) -> Iterator[Line]:
             "green",
         )
     if full:
-        yield "", gated.bundle.patch.decode(errors="replace"), ""
+        yield "", gated.bundle.patch.decode(errors="replace"), "diff"
         yield "", gated.bundle.contract, "dim"
         yield "", gated.output, "dim"
 
@@ -133,18 +139,32 @@ def _round(checked: ev.RoundChecked, state: State, full: bool) -> Iterator[Line]
             said = verdict_name(made.verdict) if made.verdict else "stands, with no test to run"
             style = {pb.VERDICT_PASS: "green", pb.VERDICT_UNSPECIFIED: ""}.get(made.verdict, "red")
             yield "harness", f"round {number}: {said}", style
-            yield "", checked.patch.decode(errors="replace") if full else "", ""
+            yield "", checked.patch.decode(errors="replace") if full else "", "diff"
             yield "", checked.feedback, "dim"
 
 
-def _judgement(judged: ev.EpisodeJudged) -> Iterator[Line]:
+def _judgement(judged: ev.EpisodeJudged, full: bool) -> Iterator[Line]:
     if judged.error:
         yield "judge", f"could not judge: {judged.error}", "yellow"
     for score in judged.bundles:
         yield "judge", "the test passes on Gold" if score.passes_on_gold else f"G = 0: {score.reason}", ""
+        if full and score.candidates:
+            yield "judge", _candidates(score), ""
     if judged.HasField("last"):
         last = judged.last
+        if judged.round0.resolved != last.resolved:
+            yield "judge", f"Round 0 was {'' if judged.round0.resolved else 'not '}resolved", ""
         counts = (
             f"{last.fail_to_pass_failed} FAIL_TO_PASS and {last.pass_to_pass_failed} PASS_TO_PASS not passing"
         )
-        yield "judge", "resolved" if last.resolved else f"not resolved: {last.reason} ({counts})", ""
+        counted = f" ({counts})" if last.fail_to_pass_failed or last.pass_to_pass_failed else ""
+        yield "judge", "resolved" if last.resolved else f"not resolved: {last.reason}{counted}", ""
+
+
+def _candidates(score: ev.BundleScore) -> str:
+    seen = Counter((candidate.right, candidate.verdict) for candidate in score.candidates)
+    right, wrong = (seen[side, pb.VERDICT_PASS] + seen[side, pb.VERDICT_FAIL] for side in (True, False))
+    return (
+        f"it passes {seen[True, pb.VERDICT_PASS]} of {right} right candidates, "
+        f"and fails {seen[False, pb.VERDICT_FAIL]} of {wrong} wrong ones"
+    )

@@ -27,6 +27,8 @@ def replay(log: Log, wanted: str | None, settings: Settings, execute: bool, outp
         faulty += bool(faults)
         sound += [] if faults else [name]
     say(f"{len(sound)} of {len(sound) + faulty} episodes are whole, and follow the rules.", "bold")
+    if sound and not any(event.sha256 for event in log.events(sound[0])):
+        note("Its events carry no hashes, so a change that keeps to the rules would not show.", "yellow")
     differing = asyncio.run(_execute(log, sound, settings, outputs)) if execute else 0
     return not faulty and not differing
 

@@ -10,8 +10,8 @@ from execcritic.analysis.reasons import why
 from execcritic.analysis.summaries import summarise, test_rewards
 from execcritic.analysis.timeline import seconds_by_kind, stretches, trace_id
 from execcritic.errors import InputError
-from execcritic.logs import Episode, Log
-from execcritic.protocol.names import test_seat
+from execcritic.logs import Episode, Log, log_with
+from execcritic.protocol.names import readable, test_seat
 from execcritic.settings import Settings
 from execcritic_cli.narration import narrate, outcome
 from execcritic_cli.terminal import out, plain, say
@@ -24,7 +24,7 @@ def show(
     turn: str | None = None,
     settings: Settings | None = None,
 ) -> None:
-    log = Log(folder)
+    log = log_with(folder, episode)
     if turn:
         _turn(log.only(episode), turn, as_json)
     elif as_json:
@@ -45,9 +45,9 @@ def group_reward(log: Log, episode: Episode, settings: Settings) -> float | None
     """A test's reward depends on the other samples of its task, whose ids start as its own does."""
     if not (episode.complete and episode.result().test_reward is not None):
         return None
-    group = (
-        summarise(log.episode(name), settings) for name in log.matching(episode.id.rsplit(".", 2)[0] + ".")
-    )
+    start = readable(episode.state.spec.instance_id)
+    names = {episode.id, *(name for name in log.episode_ids() if name.startswith(f"{start}."))}
+    group = (summarise(log.episode(name), settings) for name in names)
     return test_rewards(group, settings.rewards).get(episode.id)
 
 
@@ -56,17 +56,25 @@ def _story(log: Log, episode: Episode, settings: Settings) -> None:
     say(why(state), "bold")
     origin = f"  forked from {state.spec.forked_from}" if state.spec.forked_from else ""
     trace = f"  trace {trace_id(episode)}" if trace_id(episode) else ""
-    say(f"{episode.id}  {state.spec.label}{origin}{trace}\n", "dim")
+    say(f"{episode.id}  {state.spec.label}{origin}{trace}", "dim")
+    for seat in state.seats:
+        turns = (step.event.turn_executed for step in episode.steps if step.event.seat == seat)
+        if players := dict.fromkeys(turn.player for turn in turns if turn.player):
+            say(f"{seat} was played by {', then '.join(players)}", "dim")
+    say()
     for step in episode.steps:
-        turn = f", turn {step.event.seat}:{step.event.turn_executed.turn}" if step.turn else ""
-        out.print(plain(f"step {step.number}{turn}", "dim"))
-        for line in (
-            line for e in filter(None, (step.turn, step.event)) for line in narrate(e, step.after, True)
-        ):
-            out.print(line)
+        events = filter(None, (step.turn, step.event))
+        if lines := [line for event in events for line in narrate(event, step.after, full=True)]:
+            turn = f", turn {step.event.seat}:{step.event.turn_executed.turn}" if step.turn else ""
+            seat = f", {step.event.seat}" if step.event.seat else ""
+            out.print(plain(f"step {step.number}{turn or seat}", "dim"), *lines, sep="\n")
     for line in narrate(judged, state, full=True) if (judged := episode.first("episode_judged")) else ():
         out.print(line)
     say()
+    _totals(log, episode, settings)
+
+
+def _totals(log: Log, episode: Episode, settings: Settings) -> None:
     if episode.complete:
         earned = {
             "test": group_reward(log, episode, settings),
@@ -76,7 +84,7 @@ def _story(log: Log, episode: Episode, settings: Settings) -> None:
             "Rewards: "
             + (", ".join(f"{role} {r:g}" for role, r in earned.items() if r is not None) or "none")
         )
-    for seat in (seat for seat in state.seats.values() if seat.turns):
+    for seat in (seat for seat in episode.state.seats.values() if seat.turns):
         say(
             f"Tokens:  {seat.name} {seat.prompt_tokens:,} in "
             f"and {seat.completion_tokens:,} out, in {seat.turns} turns"

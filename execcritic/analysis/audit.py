@@ -48,12 +48,16 @@ def faults_of(episode: Episode) -> Iterator[str]:
             yield f"{_named(event)} is altered: it does not match its hash, or belongs to another episode"
     for step in episode.steps:
         yield from (f"step {step.number}, {_named(step.event)}: {fault}" for fault in _step_faults(step))
+    frozen, judged = {gate.bundle_sha256 for gate in episode.state.frozen}, episode.state.judged
     if gaps := list(_gaps(episode)):
-        yield from gaps
+        # What follows a missing step cannot count, and is not at fault.
+        yield from [gap for gap in gaps if gap.startswith("step ")] or gaps
     elif not episode.state.ended:
         yield "episode_ended is missing: the episode is unfinished, or its file was cut short"
     elif awaits_judgement(episode.state):
         yield "episode_judged is missing: the episode is unfinished, or its file was cut short"
+    elif judged and not {score.bundle_sha256 for score in judged.bundles} <= frozen:
+        yield "episode_judged scores a bundle that was not frozen"
 
 
 def _step_faults(step: Step) -> Iterator[str]:

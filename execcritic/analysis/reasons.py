@@ -1,5 +1,6 @@
 """Why an episode ended as it did, in one line."""
 
+from execcritic.protocol.decide import awaits_judgement
 from execcritic.protocol.names import ending_name, refusal_name, verdict_name
 from execcritic.protocol.results import masked
 from execcritic.protocol.state import Seat, State
@@ -23,6 +24,8 @@ def why(state: State) -> str:
         return " ".join(f"Masked, by no agent's fault ({reason})".split())[:500]
     if not state.ended:
         return "Unfinished: the log holds no ending yet."
+    if awaits_judgement(state):
+        return f"Unfinished: {_cause(state)}, and the judge has not answered yet."
     return f"{ending_name(state.ended.ending)}: {_cause(state)}.{_judgement(state)}"
 
 
