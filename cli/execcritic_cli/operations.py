@@ -6,6 +6,7 @@ Each imports what it needs when it runs, so that `--help` loads neither Kafka no
 import asyncio
 import importlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -15,6 +16,12 @@ from execcritic.errors import InputError
 from execcritic.settings import Settings
 from execcritic_cli import options as o
 from execcritic_cli.terminal import note, say
+
+
+def show(log: Path, episode: str | None = None, as_json: bool = False) -> None:
+    from execcritic_cli.show import show
+
+    show(log, episode, as_json)
 
 
 def up(

@@ -6,7 +6,9 @@ import os
 import re
 from typing import Any
 
+import httpx2
 import openai
+from pydantic_core import to_json
 
 from execcritic.agent.chat import Completion
 from execcritic.settings import Endpoint, Settings
@@ -42,6 +44,8 @@ class Model:
             api_key=self._key or "none",
             max_retries=settings.model_retries,
             timeout=openai.Timeout(settings.model_seconds, connect=10),
+            # `workers` bounds the calls. The default pool looks at every connection for each of them.
+            http_client=openai.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=None)),
         )
         self._refused: set[tuple[str, str]] = set()
 
@@ -58,10 +62,14 @@ class Model:
                     "max_completion_tokens" if (model, "max_tokens") in self._refused else "max_tokens"
                 ] = reply_tokens
             try:
-                raw = await self._client.chat.completions.with_raw_response.create(
-                    **request, extra_body=options
+                # The typed call would walk the whole conversation again, which costs more than the turn.
+                raw = await self._client.post(
+                    "/chat/completions",
+                    cast_to=httpx2.Response,
+                    content=to_json(request | options),
+                    options={"security": {"bearer_auth": True}},
                 )
-                return _parse(raw.http_response.text), raw.http_response.elapsed.total_seconds()
+                return _parse(raw.text), raw.elapsed.total_seconds()
             except openai.APIStatusError as error:
                 said = error.response.text
                 if error.status_code in (400, 413, 422, 500) and _OVERFLOW.search(said):

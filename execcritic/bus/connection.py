@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, RetriableError
 
 from execcritic.errors import OperationalError
 from execcritic.settings import KafkaSettings
@@ -25,6 +25,7 @@ def _common(settings: KafkaSettings) -> dict[str, Any]:
         "sasl_plain_username": settings.user,
         "sasl_plain_password": settings.password.get_secret_value(),
         "reconnect_backoff_max_ms": 1000,
+        "metrics_enabled": False,
     }
 
 
@@ -44,6 +45,15 @@ def consumer(settings: KafkaSettings, **overrides: Any) -> KafkaConsumer:
 
 def admin(settings: KafkaSettings) -> KafkaAdminClient:
     return KafkaAdminClient(**_common(settings))
+
+
+def poll(client: KafkaConsumer, timeout_ms: int) -> dict[TopicPartition, list[Any]]:
+    """Gives nothing while the brokers are away. The client raises for some ways in which they can be."""
+    try:
+        return dict(client.poll(timeout_ms=timeout_ms))
+    except RetriableError:
+        time.sleep(timeout_ms / 1000)
+        return {}
 
 
 def partitions(client: KafkaConsumer, topics: Iterable[str]) -> list[TopicPartition]:

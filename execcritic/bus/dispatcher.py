@@ -1,90 +1,30 @@
 """Gives each open episode one task and an inbox of its events.
 
 A task starts only once the log has been read to its end, so recovery is nothing special: the inbox
-simply begins with the episode's past.
+simply begins with the episode's past. After a rebalance the log is read again. An episode that is
+still this replica's keeps its task, with its workspace and its calls, and the others are cancelled.
 """
 
 import asyncio
-import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Sequence
 
 from kafka.errors import KafkaError
 
 from execcritic import metrics
 from execcritic.bus.follower import Follower, Update
+from execcritic.bus.inbox import Inbox as Inbox
+from execcritic.bus.inbox import Shift
 from execcritic.bus.topics import group_of
 from execcritic.settings import KafkaSettings
 from execcritic.v1.events_pb2 import Event
 from execcritic.v1.services_pb2 import Load
 
+ENDINGS_KEPT = 50_000
+
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Shift:
-    """What a replica's episodes are doing."""
-
-    running: int = 0
-    waiting: int = 0
-    steps: int = 0
-    """Under way, less those that only wait."""
-    draining: bool = False
-
-
-class Inbox:
-    """One episode's events in each topic's order, duplicates included."""
-
-    def __init__(self, first: Event, slots: asyncio.Semaphore, shift: Shift | None = None) -> None:
-        self.shift = shift or Shift()
-        self.run_id = first.run_id
-        self.episode_id = first.episode_id
-        self.opened = False
-        self.admitted = False
-        self._slots = slots
-        self._events: list[Event] = []
-        self._filled = asyncio.Event()
-
-    def put(self, event: Event) -> None:
-        self._events.append(event)
-        self._filled.set()
-
-    def take(self) -> list[Event]:
-        events, self._events = self._events, []
-        self._filled.clear()
-        return events
-
-    async def filled(self) -> None:
-        await self._filled.wait()
-
-    async def admit(self) -> None:
-        """Waits for one of the replica's slots, which the episode keeps until its task ends."""
-        self.shift.waiting += 1
-        try:
-            with self.idle():
-                await self._slots.acquire()
-        finally:
-            self.shift.waiting -= 1
-        self.shift.running += 1
-        self.admitted = True
-        if self.shift.draining:
-            with self.idle():
-                await asyncio.Future()
-
-    @contextlib.contextmanager
-    def idle(self) -> Iterator[None]:
-        """For a step that only waits, so that a draining replica does not wait for it."""
-        self.shift.steps -= 1
-        try:
-            yield
-        finally:
-            self.shift.steps += 1
-
-    def event(self, seat: str = "", step: int = 0) -> Event:
-        """An empty event of this episode."""
-        return Event(run_id=self.run_id, episode_id=self.episode_id, seat=seat, step=step)
 
 
 class Dispatcher:
@@ -100,6 +40,7 @@ class Dispatcher:
         self.ready = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._follower = Follower(settings, group_of(user), topics, opens, self._deliver)
+        self._session_seconds = settings.session_seconds
         self._opens = opens
         self._handle = handle
         self._slots = asyncio.Semaphore(slots)
@@ -108,8 +49,12 @@ class Dispatcher:
         self._generation = 0
         self._inboxes: dict[str, Inbox] = {}
         self._unstarted: list[Inbox] = []
+        self._carried: dict[str, Inbox] = {}
+        """Episodes of an earlier generation, until the log shows whether they are still ours."""
         self._finished: set[str] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._endings: OrderedDict[str, int] = OrderedDict()
+        """When recent episodes had their last event. A deposed owner's opening can arrive after that."""
+        self._tasks: dict[Inbox, asyncio.Task[None]] = {}
 
     def load(self) -> Load:
         return Load(running=self._shift.running, waiting=self._shift.waiting)
@@ -124,13 +69,26 @@ class Dispatcher:
     async def run(self) -> None:
         """Runs until cancelled, or until Kafka fails. Either way the log lets another process go on."""
         following = asyncio.ensure_future(asyncio.to_thread(self._follower.run))
+        self._watch(time.monotonic())
         try:
             done, _ = await asyncio.wait([following, self._failed], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
+            self._watching.cancel()
             self._follower.stop()
-            self._reset(generation=2**62)
-            await asyncio.gather(following, *self._tasks, return_exceptions=True)
+            self._begin(generation=2**62)
+            self._drop_carried()
+            await asyncio.gather(following, *self._tasks.values(), return_exceptions=True)
+
+    def _watch(self, last: float) -> None:
+        """A process that was frozen may have been replaced, so it acts on nothing that it knew before.
+        This is a timer, because an overdue timer runs before any task that wakes with it."""
+        now = time.monotonic()
+        if now - last > self._session_seconds * 0.8:
+            log.warning("stood still for %.0f s, so the log is read again", now - last)
+            self._begin(self._follower.start_over())
+            self._drop_carried()
+        self._watching = self._loop.call_later(self._session_seconds / 20, self._watch, now)
 
     def _deliver(self, update: Update) -> None:
         self._loop.call_soon_threadsafe(self._apply, update)
@@ -139,36 +97,55 @@ class Dispatcher:
         if update.generation < self._generation:
             return
         if update.generation > self._generation:
-            self._reset(update.generation)
+            self._begin(update.generation)
         for event in update.events:
-            name = event.episode_id
-            if name in self._finished:
-                continue
-            if name not in self._inboxes:
-                self._inboxes[name] = Inbox(event, self._slots, self._shift)
-            inbox = self._inboxes[name]
-            inbox.put(event)
-            if not inbox.opened and self._opens(event):
-                inbox.opened = True
-                self._unstarted.append(inbox)
+            if event.episode_id not in self._finished:
+                self._put(event)
         for name in update.forgotten:
             self._inboxes.pop(name, None)
             self._finished.discard(name)
         if update.caught_up:
             self.ready.set()
-            for inbox in self._unstarted:
-                task = asyncio.create_task(self._work(inbox, update.generation))
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
-            self._unstarted = []
+            unstarted, self._unstarted = self._unstarted, []
+            for inbox in unstarted:
+                if inbox.episode_id not in self._finished:
+                    self._start(inbox)
+            self._drop_carried()
 
-    def _reset(self, generation: int) -> None:
+    def _put(self, event: Event) -> None:
+        name = event.episode_id
+        if name not in self._inboxes:
+            self._inboxes[name] = Inbox(event, self._slots, self._shift)
+        inbox = self._inboxes[name]
+        inbox.put(event)
+        if not inbox.opened and self._opens(event):
+            if event.time.ToMilliseconds() <= self._endings.get(name, -1):
+                self._finish(inbox)
+            else:
+                inbox.opened = True
+                self._unstarted.append(inbox)
+
+    def _start(self, inbox: Inbox) -> None:
+        if kept := self._carried.pop(inbox.episode_id, None):
+            for event in inbox.take():
+                kept.put(event)
+            self._inboxes[inbox.episode_id] = kept
+        else:
+            self._tasks[inbox] = asyncio.create_task(self._work(inbox))
+            self._tasks[inbox].add_done_callback(lambda _: self._tasks.pop(inbox))
+
+    def _begin(self, generation: int) -> None:
         self._generation = generation
-        for task in self._tasks:
-            task.cancel()
+        self._carried |= {name: inbox for name, inbox in self._inboxes.items() if inbox in self._tasks}
         self._inboxes, self._unstarted, self._finished = {}, [], set()
 
-    async def _work(self, inbox: Inbox, generation: int) -> None:
+    def _drop_carried(self) -> None:
+        while self._carried:
+            if task := self._tasks.get(self._carried.popitem()[1]):
+                task.cancel()
+
+    async def _work(self, inbox: Inbox) -> None:
+        name = inbox.episode_id
         try:
             await self._handle(inbox)
         except KafkaError as error:
@@ -176,13 +153,21 @@ class Dispatcher:
                 self._failed.set_exception(error)
             return
         except Exception:
-            log.exception("set aside episode %s", inbox.episode_id)
+            log.exception("set aside episode %s", name)
             metrics.count_set_aside()
         finally:
             if inbox.admitted:
                 self._shift.running -= 1
                 self._slots.release()
-        if generation == self._generation:
-            del self._inboxes[inbox.episode_id]
-            self._finished.add(inbox.episode_id)
-            self._follower.finish(generation, inbox.episode_id)
+        if inbox in (self._inboxes.get(name), self._carried.get(name)):
+            self._finish(inbox)
+
+    def _finish(self, inbox: Inbox) -> None:
+        name = inbox.episode_id
+        self._inboxes.pop(name, None)
+        self._carried.pop(name, None)
+        self._finished.add(name)
+        self._follower.finish(self._generation, name)
+        self._endings[name] = max(inbox.latest_ms, self._endings.pop(name, 0))
+        if len(self._endings) > ENDINGS_KEPT:
+            self._endings.popitem(last=False)

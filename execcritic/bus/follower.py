@@ -1,5 +1,6 @@
 """A consumer group's member, on a thread of its own, so that no episode can hold up its polling."""
 
+import itertools
 import logging
 import queue
 import threading
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, TopicPartition
 from kafka.coordinator.assignors.range import RangePartitionAssignor
-from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.errors import KafkaError, RetriableError
 
 from execcritic.bus import connection
 from execcritic.bus.ledger import Ledger, Partition
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Update:
     generation: int
-    """Changes when partitions are lost or given. All that earlier generations delivered is then void."""
+    """Changes when partitions are lost or given. The open episodes are then delivered anew."""
     events: Sequence[Event] = ()
     forgotten: Sequence[str] = ()
     caught_up: bool = False
@@ -48,18 +49,23 @@ class Follower(ConsumerRebalanceListener):  # type: ignore[misc]
         self._deliver = deliver
         self._finished: queue.SimpleQueue[tuple[int, str]] = queue.SimpleQueue()
         self._stopping = threading.Event()
+        self._generations = itertools.count(1)
         self._generation = 0
         self._assigned = False
 
     # These two run on the client's I/O thread, where nothing may block.
     def on_partitions_revoked(self, revoked: object) -> None:
         self._assigned = False
-        self._generation += 1
-        self._deliver(Update(self._generation))
+        self._deliver(Update(self.start_over()))
 
     def on_partitions_assigned(self, assigned: object) -> None:
-        self._generation += 1
+        self.start_over()
         self._assigned = True
+
+    def start_over(self) -> int:
+        """Has the log read again from the committed offsets, and returns the generation that will."""
+        self._generation = generation = next(self._generations)
+        return generation
 
     def finish(self, generation: int, episode_id: str) -> None:
         self._finished.put((generation, episode_id))
@@ -80,13 +86,13 @@ class Follower(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             consumer.subscribe(self._topics, listener=self)
             while not self._stopping.is_set():
-                consumer.poll(timeout_ms=100)  # What it returns is read again after the seek.
+                connection.poll(consumer, 100)  # What it returns is read again after the seek.
                 if self._assigned:
                     try:
                         self._follow(consumer, self._generation)
-                    except KafkaTimeoutError as error:
+                    except RetriableError as error:
                         log.warning("Kafka is not answering: %s", error)
-                        self.on_partitions_assigned(())
+                        self.start_over()
         finally:
             consumer.close(timeout_ms=2000)
 
@@ -99,11 +105,12 @@ class Follower(ConsumerRebalanceListener):  # type: ignore[misc]
         }
         for partition, offset in positions.items():
             consumer.seek(partition, offset)
+        log.info("reading partitions %s", sorted({partition.partition for partition in partitions}))
         committed, commit_at = dict(positions), time.monotonic()
         decoder, ledger = Decoder(), Ledger()
 
         while not self._stopping.is_set():
-            polled = consumer.poll(timeout_ms=200)
+            polled = connection.poll(consumer, 200)
             if generation != self._generation:
                 return
             now, events = time.monotonic(), []

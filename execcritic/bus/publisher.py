@@ -1,8 +1,10 @@
 """Writing events."""
 
 import asyncio
+import contextlib
 from concurrent.futures import Future
 
+from kafka.errors import KafkaTimeoutError
 from opentelemetry.trace import SpanKind
 
 from execcritic import telemetry
@@ -38,4 +40,6 @@ class Publisher:
             await asyncio.gather(*acknowledgements)
 
     def close(self) -> None:
-        self._producer.close(timeout=2)
+        # What was never acknowledged is made again by the episode's next owner.
+        with contextlib.suppress(KafkaTimeoutError):
+            self._producer.close(timeout=2)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kafka import KafkaConsumer, TopicPartition
 
@@ -21,6 +21,8 @@ class Batch:
     resume_at: Offsets
     caught_up: bool
     """All that the topics held at the start has been given out."""
+    read_to: Offsets = field(default_factory=dict)
+    """Past `resume_at` while an event's last chunks are missing."""
 
 
 async def tail(
@@ -59,7 +61,7 @@ class _Reader:
 
     def read(self) -> Batch:
         events = []
-        for partition, records in self._consumer.poll(timeout_ms=250).items():
+        for partition, records in connection.poll(self._consumer, 250).items():
             self._positions[partition] = records[-1].offset + 1
             events += [received.event for record in records if (received := self._decoder.decode(record))]
         return self._batch(events)
@@ -73,4 +75,5 @@ class _Reader:
             events,
             {tp: self._decoder.resume_offset(tp, position) for tp, position in self._positions.items()},
             all(self._positions[tp] >= end for tp, end in self._ends.items()),
+            dict(self._positions),
         )

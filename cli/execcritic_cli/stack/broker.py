@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from execcritic.errors import OperationalError, require_space
@@ -17,23 +18,39 @@ _JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerf
 _SCRAM = "SCRAM-SHA-512"
 
 
+@dataclass(frozen=True)
+class Quorum:
+    """Nodes that form one cluster, by their controllers' addresses."""
+
+    cluster_id: str
+    controllers: Sequence[str]
+
+
 def start(
-    folder: Path, addresses: tuple[str, str], passwords: Mapping[str, str], settings: Settings, tethered: bool
+    folder: Path,
+    addresses: tuple[str, str],
+    passwords: Mapping[str, str],
+    settings: Settings,
+    tethered: bool,
+    quorum: Quorum | None = None,
 ) -> processes.Child:
     """`addresses` are the clients' and the controller's. They may differ from one start to the next."""
     classpath = os.pathsep.join(map(str, downloads.kafka_jars(settings)))
     java = [str(downloads.java(settings)), *_JVM, "-Djava.io.tmpdir=tmp"]
     env = {"CLASSPATH": classpath, "PATH": os.environ.get("PATH", os.defpath), "LANG": "C.UTF-8"}
-    properties = _properties(*addresses, passwords[ADMIN])
+    quorum = quorum or Quorum(uuid.uuid4().hex[:22], [addresses[1]])
+    properties = _properties(*addresses, quorum.controllers, passwords[ADMIN])
     (folder / "kafka.properties").write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
     remove(folder / "tmp")
     (folder / "tmp").mkdir()
     if not (folder / "formatted").exists():
-        _format(folder, java, env, passwords)
+        _format(folder, java, env, passwords, quorum.cluster_id)
     return processes.start([*java, "kafka.Kafka", "kafka.properties"], env, folder / "kafka.log", tethered)
 
 
-def _format(folder: Path, java: Sequence[str], env: Mapping[str, str], passwords: Mapping[str, str]) -> None:
+def _format(
+    folder: Path, java: Sequence[str], env: Mapping[str, str], passwords: Mapping[str, str], cluster_id: str
+) -> None:
     remove(folder / "data")
     users = [
         f"--add-scram={_SCRAM}=[name={user},password={password}]" for user, password in passwords.items()
@@ -42,7 +59,7 @@ def _format(folder: Path, java: Sequence[str], env: Mapping[str, str], passwords
         "kafka.tools.StorageTool",
         "format",
         "-t",
-        uuid.uuid4().hex[:22],
+        cluster_id,
         "-c",
         "kafka.properties",
         *users,
@@ -56,14 +73,14 @@ def _format(folder: Path, java: Sequence[str], env: Mapping[str, str], passwords
     (folder / "format.args").rename(folder / "formatted")
 
 
-def _properties(client: str, controller: str, password: str) -> dict[str, object]:
+def _properties(client: str, controller: str, voters: Sequence[str], password: str) -> dict[str, object]:
     login = f'required username="{ADMIN}" password="{password}"'
     security = "org.apache.kafka.common.security"
     return {
         "process.roles": "broker,controller",
-        "node.id": 1,
+        "node.id": voters.index(controller) + 1,
         "log.dirs": "data",
-        "controller.quorum.voters": f"1@{controller}",
+        "controller.quorum.voters": ",".join(f"{number}@{voter}" for number, voter in enumerate(voters, 1)),
         "listeners": f"CLIENT://{client},CONTROLLER://{controller}",
         "advertised.listeners": f"CLIENT://{client},CONTROLLER://{controller}",
         "controller.listener.names": "CONTROLLER",
@@ -82,7 +99,7 @@ def _properties(client: str, controller: str, password: str) -> dict[str, object
             f'{security}.plain.PlainLoginModule {login} user_{ADMIN}="{password}";'
         ),
         "auto.create.topics.enable": "false",
-        "offsets.topic.replication.factor": 1,
+        "offsets.topic.replication.factor": len(voters),
         "offsets.topic.num.partitions": 1,
         # A group whose offsets expired would read every episode again.
         "offsets.retention.minutes": 10 * 365 * 24 * 60,

@@ -7,6 +7,7 @@ import secrets
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -108,19 +109,10 @@ class Stack:
 
     def start_service(self, name: str, tethered: bool, env: Mapping[str, str] | None = None) -> None:
         """`env` is added to what the stack gives the service."""
-        update: dict[str, object] = {"kafka": self.login(name), "listen": self.addresses[name]}
-        role = next((role for role, agent in AGENT_OF.items() if agent == name), None)
-        if name == LEARNER:
-            role = "test" if self._settings.endpoint("test").url else "repair"
-        if role:
-            endpoint = self._settings.endpoint(role)
-            update |= {"model_url": endpoint.url, "api_key": endpoint.api_key}
-        withheld = ("EXECCRITIC_",) if role else ("EXECCRITIC_", "OPENAI_")
-        given = {key: value for key, value in os.environ.items() if not key.upper().startswith(withheld)}
-        given |= as_environment(self._settings.model_copy(update=update), _THINKING if role else _SANDBOXING)
-        given |= {"EXECCRITIC_CONFIG": os.devnull, **(env or {})}
-        argv = [sys.executable, "-m", "execcritic_cli", "serve", name]
-        self.children[name] = processes.start(argv, given, self.folder / f"{name}.log", tethered)
+        settings = self._settings.model_copy(
+            update={"kafka": self.login(name), "listen": self.addresses[name]}
+        )
+        self.children[name] = start_service(name, settings, self.folder / f"{name}.log", tethered, env)
         self._save()
 
     def check(self) -> None:
@@ -164,6 +156,25 @@ class Stack:
 
     def _save(self) -> None:
         write_whole(self._file, self._state.model_dump_json().encode())
+
+
+def start_service(
+    name: str, settings: Settings, log: Path, tethered: bool, env: Mapping[str, str] | None = None
+) -> processes.Child:
+    """The process gets only those of the settings that its kind of service needs, and `env`."""
+    update: dict[str, object] = {}
+    role = next((role for role, agent in AGENT_OF.items() if agent == name), None)
+    if name == LEARNER:
+        role = "test" if settings.endpoint("test").url else "repair"
+    if role:
+        endpoint = settings.endpoint(role)
+        update |= {"model_url": endpoint.url, "api_key": endpoint.api_key}
+    withheld = ("EXECCRITIC_",) if role else ("EXECCRITIC_", "OPENAI_")
+    given = {key: value for key, value in os.environ.items() if not key.upper().startswith(withheld)}
+    given |= as_environment(settings.model_copy(update=update), _THINKING if role else _SANDBOXING)
+    given |= {"EXECCRITIC_CONFIG": os.devnull, **(env or {})}
+    argv = [sys.executable, "-m", "execcritic_cli", "serve", name]
+    return processes.start(argv, given, log, tethered)
 
 
 async def healthy(address: str, seconds: float = 1) -> bool:
