@@ -12,6 +12,8 @@ from execcritic import hosting, telemetry
 from execcritic.agent.conversation import Conversation
 from execcritic.agent.model import Model
 from execcritic.agent.role import AgentRole
+from execcritic.agent.seating import API, Seating
+from execcritic.agent.seats import Key, Seats
 from execcritic.agent.turn import take_turn
 from execcritic.bus.dispatcher import Dispatcher, Inbox
 from execcritic.bus.spans import note_arrival
@@ -20,10 +22,8 @@ from execcritic.settings import DEFAULT_ENDPOINT, Settings
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.events_pb2 import Event, TurnTaken
+from execcritic.v1.seats_pb2_grpc import add_SeatServiceServicer_to_server
 from execcritic.v1.services_pb2_grpc import AgentServiceServicer, add_AgentServiceServicer_to_server
-
-Key = tuple[str, int]
-"""A seat and a turn."""
 
 log = logging.getLogger(__name__)
 
@@ -41,38 +41,8 @@ async def _build(
         resources.push_async_callback(model.aclose)
     agent = Agent(role, host, models)
     add_AgentServiceServicer_to_server(agent, host.server)
-    return hosting.Service("execcritic.v1.AgentService", agent.dispatcher, load=agent.load)
-
-
-class _Seats:
-    """An episode as its agent knows it. A turn counts once it is read back, so none is asked for twice."""
-
-    def __init__(self, role: AgentRole) -> None:
-        self.closed = False
-        self.conversations: dict[str, Conversation] = {}
-        self.observed: dict[Key, Event] = {}
-        self._role = role
-        self._taken: dict[Key, TurnTaken] = {}
-
-    def take_in(self, events: list[Event]) -> None:
-        for event in events:
-            key = (event.seat, event.step)
-            self.closed |= event.HasField("seat_closed")
-            if event.HasField("turn_taken"):
-                self._taken.setdefault(key, event.turn_taken)
-            elif event.HasField("observed"):
-                self.observed.setdefault(key, event)
-            if event.observed.HasField("briefing") and event.seat not in self.conversations:
-                self.conversations[event.seat] = Conversation(self._role, event.observed.briefing)
-                for earlier in event.observed.past:
-                    self.conversations[event.seat].add(earlier)
-        for seat, conversation in self.conversations.items():
-            while turn := self._taken.pop((seat, conversation.turns), None):
-                self.observed.pop((seat, conversation.turns), None)
-                conversation.add(turn)
-
-    def due(self) -> list[Key]:
-        return [(seat, c.turns) for seat, c in self.conversations.items() if (seat, c.turns) in self.observed]
+    add_SeatServiceServicer_to_server(agent.seating, host.server)
+    return hosting.Service("execcritic.v1.AgentService", agent.dispatcher, more_apis=[API], load=agent.load)
 
 
 class Agent(AgentServiceServicer):
@@ -91,6 +61,7 @@ class Agent(AgentServiceServicer):
             handle=self._play,
             slots=host.settings.workers,
         )
+        self.seating = Seating(role, host.publisher, self.dispatcher.ready.is_set)
 
     def load(self) -> api.Load:
         return api.Load(running=self._running, waiting=max(self._waiting - self._running, 0))
@@ -101,7 +72,7 @@ class Agent(AgentServiceServicer):
         return api.GetAgentStatusResponse(load=self.load(), role=self._role.name, endpoints=self._models)
 
     async def _play(self, inbox: Inbox) -> None:
-        seats = _Seats(self._role)
+        seats = Seats(self._role)
 
         async def answer(key: Key) -> None:
             asked, event = seats.observed[key], inbox.event(*key)
@@ -116,10 +87,12 @@ class Agent(AgentServiceServicer):
                 await self._publisher.publish(event)
 
         seats.take_in(inbox.take())
-        async with Steps[Key](inbox) as steps:
-            while not seats.closed:
-                await steps.advance(seats.due(), answer)
-                seats.take_in(inbox.take())
+        with self.seating.offering(inbox, seats) as refresh:
+            async with Steps[Key](inbox) as steps:
+                while not seats.closed:
+                    refresh()
+                    await steps.advance(seats.due(), answer)
+                    seats.take_in(inbox.take())
 
     async def _turn(self, conversation: Conversation, asked: Event) -> TurnTaken:
         name = conversation.briefing.policy.endpoint or DEFAULT_ENDPOINT

@@ -14,7 +14,7 @@ from execcritic.agent.spans import chat_attributes, chat_outcome
 from execcritic.protocol.budgets import affordable_reply
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import Observed, TurnTaken
-from execcritic.v1.turns_pb2 import Usage
+from execcritic.v1.turns_pb2 import ChatMessage, Usage
 
 CHARS_PER_TOKEN = 4
 # Room for what a chat template adds: its own instructions at the start, and marks around later messages.
@@ -58,12 +58,7 @@ async def take_turn(conversation: Conversation, observed: Observed, model: Model
         if (given := completion.usage) and given.prompt_tokens:
             usage = Usage(prompt_tokens=given.prompt_tokens, completion_tokens=given.completion_tokens or 0)
         else:
-            prompt, reply = len(json.dumps(messages)), turn.reply.ByteSize()
-            usage = Usage(
-                prompt_tokens=prompt // CHARS_PER_TOKEN,
-                completion_tokens=reply // CHARS_PER_TOKEN,
-                estimated=True,
-            )
+            usage = estimated_usage(messages, turn.reply)
         usage.model_seconds = seconds
         turn.usage.CopyFrom(usage)
         turn.cut_off = completion.choices[0].finish_reason == "length"
@@ -76,6 +71,14 @@ async def take_turn(conversation: Conversation, observed: Observed, model: Model
     turn.tokens.CopyFrom(completion.tokens(conversation.token_ids))
     turn.policy_version = policy.version or completion.policy_version
     return turn
+
+
+def estimated_usage(messages: list[dict[str, Any]], reply: ChatMessage) -> Usage:
+    return Usage(
+        prompt_tokens=len(json.dumps(messages)) // CHARS_PER_TOKEN,
+        completion_tokens=reply.ByteSize() // CHARS_PER_TOKEN,
+        estimated=True,
+    )
 
 
 def _prompt_bound(request: dict[str, Any], turn: TurnTaken, counted: int) -> int:

@@ -52,6 +52,7 @@ _TOPIC_OF_KIND = {
     "observed": "{role}.observations",
     "seat_closed": "{role}.observations",
     "turn_taken": "{role}.actions",
+    "seat_taken": "{role}.actions",
     "oracle_chosen": "judgements",
     "episode_judged": "judgements",
 }

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from google.protobuf.message import Message
 
 from execcritic.v1 import episodes_pb2 as pb
+from execcritic.v1.seats_pb2 import OpenSeat
 
 Role = Literal["test", "repair"]
 
@@ -44,6 +45,11 @@ def roles_of(choice: str) -> list[Role]:
 def readable(instance_id: str) -> str:
     """The start of an episode's id."""
     return re.sub(r"^[^A-Za-z0-9]+", "", re.sub(r"[^A-Za-z0-9_-]+", "-", instance_id))[:100] or "task"
+
+
+def names_seat(which: str, seat: OpenSeat) -> bool:
+    """Whether it is the id of an open seat, of its episode or of its task."""
+    return which in (seat.id, seat.episode_id) or readable(which) == seat.episode_id.partition(".")[0]
 
 
 def ending_name(ending: pb.Ending.ValueType) -> str:

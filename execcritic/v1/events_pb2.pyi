@@ -50,6 +50,7 @@ class Event(_message.Message):
     OBSERVED_FIELD_NUMBER: _builtins.int
     SEAT_CLOSED_FIELD_NUMBER: _builtins.int
     TURN_TAKEN_FIELD_NUMBER: _builtins.int
+    SEAT_TAKEN_FIELD_NUMBER: _builtins.int
     ORACLE_CHOSEN_FIELD_NUMBER: _builtins.int
     EPISODE_JUDGED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
@@ -95,6 +96,8 @@ class Event(_message.Message):
     @_builtins.property
     def turn_taken(self) -> Global___TurnTaken: ...
     @_builtins.property
+    def seat_taken(self) -> Global___SeatTaken: ...
+    @_builtins.property
     def oracle_chosen(self) -> Global___OracleChosen: ...
     @_builtins.property
     def episode_judged(self) -> Global___EpisodeJudged: ...
@@ -123,14 +126,15 @@ class Event(_message.Message):
         observed: Global___Observed | None = ...,
         seat_closed: Global___SeatClosed | None = ...,
         turn_taken: Global___TurnTaken | None = ...,
+        seat_taken: Global___SeatTaken | None = ...,
         oracle_chosen: Global___OracleChosen | None = ...,
         episode_judged: Global___EpisodeJudged | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "seat_closed", b"seat_closed", "task_registered", b"task_registered", "time", b"time", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "seat_closed", b"seat_closed", "seat_taken", b"seat_taken", "task_registered", b"task_registered", "time", b"time", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_id", b"episode_id", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "run_id", b"run_id", "seat", b"seat", "seat_closed", b"seat_closed", "seconds", b"seconds", "sha256", b"sha256", "step", b"step", "task_registered", b"task_registered", "time", b"time", "traceparent", b"traceparent", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_id", b"episode_id", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "run_id", b"run_id", "seat", b"seat", "seat_closed", b"seat_closed", "seat_taken", b"seat_taken", "seconds", b"seconds", "sha256", b"sha256", "step", b"step", "task_registered", b"task_registered", "time", b"time", "traceparent", b"traceparent", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["task_registered", "answers_registered", "policy_published", "episode_requested", "episode_cancelled", "episode_started", "environment_prepared", "turn_executed", "bundle_gated", "round_checked", "episode_ended", "observed", "seat_closed", "turn_taken", "oracle_chosen", "episode_judged"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["task_registered", "answers_registered", "policy_published", "episode_requested", "episode_cancelled", "episode_started", "environment_prepared", "turn_executed", "bundle_gated", "round_checked", "episode_ended", "observed", "seat_closed", "turn_taken", "seat_taken", "oracle_chosen", "episode_judged"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -587,19 +591,47 @@ class SeatClosed(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ENDING_FIELD_NUMBER: _builtins.int
+    SEAT_ONLY_FIELD_NUMBER: _builtins.int
     ending: _episodes_pb2.Ending.ValueType
+    seat_only: _builtins.bool
+    """An open seat's own ending, sent as soon as it is known. The episode's follows."""
     def __init__(
         self,
         *,
         ending: _episodes_pb2.Ending.ValueType = ...,
+        seat_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ending", b"ending"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ending", b"ending", "seat_only", b"seat_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SeatClosed: _TypeAlias = SeatClosed  # noqa: Y015
+
+@_typing.final
+class SeatTaken(_message.Message):
+    """Who holds an open seat from now on, or with no player, that it is free. `Event.step` counts these."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAYER_FIELD_NUMBER: _builtins.int
+    TICKET_SHA256_FIELD_NUMBER: _builtins.int
+    player: _builtins.str
+    ticket_sha256: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        player: _builtins.str = ...,
+        ticket_sha256: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["player", b"player", "ticket_sha256", b"ticket_sha256"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SeatTaken: _TypeAlias = SeatTaken  # noqa: Y015
 
 @_typing.final
 class TurnTaken(_message.Message):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from typing import Literal
 
@@ -20,7 +21,8 @@ from execcritic.protocol.decide import Do, Move, decide, ending, followers
 from execcritic.protocol.fold import fold
 from execcritic.protocol.names import ending_name, role_of
 from execcritic.protocol.observations import observe
-from execcritic.protocol.state import State
+from execcritic.protocol.state import Seat, State
+from execcritic.settings import SEAT_ENDPOINT
 from execcritic.text import encodable
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
@@ -61,6 +63,8 @@ class Episode:
         """The request, and the turns that have not been run, for the spans of their time in the queue."""
         self._made: set[tuple[str, int]] = set()
         """The steps that this replica has sent."""
+        self._told: set[str] = set()
+        """The open seats that have been sent their own ending."""
         self._state = State()
         self._fault: ev.EpisodeEnded | None = None
 
@@ -77,12 +81,22 @@ class Episode:
             finally:
                 await self._bench.close()
             assert self._state.ended
+            await self._tell_players()
             log.info("%s ended: %s", self._inbox.episode_id, ending_name(self._state.ended.ending))
             for seat in self._state.seats.values():
                 if seat.policy:
                     event = self._inbox.event(seat.name, seat.turns)
                     event.seat_closed.ending = self._state.ended.ending
                     await self._publisher.publish(event)
+
+    async def _tell_players(self) -> None:
+        """A player is told that its part is over without waiting for the other seats."""
+        for seat in self._state.seats.values():
+            if seat.ending and _is_open(seat) and seat.name not in self._told:
+                self._told.add(seat.name)
+                event = self._inbox.event(seat.name, seat.turns)
+                event.seat_closed.CopyFrom(ev.SeatClosed(ending=seat.ending, seat_only=True))
+                await self._publisher.publish(event)
 
     def _take_in(self) -> None:
         for event in self._inbox.take():
@@ -98,6 +112,7 @@ class Episode:
     async def _play(self) -> None:
         async with Steps[Move | Wait](self._inbox) as steps:
             while not self._state.ended:
+                await self._tell_players()
                 try:
                     await steps.advance(self._due(), self._make)
                 except KafkaError:
@@ -150,7 +165,7 @@ class Episode:
             event.observed.CopyFrom(observe(state, seat))
             await self._publisher.publish(event)
         with self._inbox.idle():
-            await asyncio.sleep(self._patience)
+            await asyncio.sleep(math.inf if move.do == Do.ASK and _is_open(seat) else self._patience)
         who = f"{role_of(move.seat)} agent" if move.do == Do.ASK else "judge"
         raise SilenceError(f"the {who} did not answer in {self._patience:.0f} s. Check that it is running.")
 
@@ -176,6 +191,11 @@ class Episode:
             with contextlib.suppress(OperationalError):
                 newest = (await self._policies.get(policy.follow)).policy_published
                 policy.model, policy.version = newest.model, newest.version
+
+
+def _is_open(seat: Seat) -> bool:
+    """Then it waits for a person, for as long as that takes."""
+    return bool(seat.policy and seat.policy.endpoint == SEAT_ENDPOINT)
 
 
 def _ending_of(error: Exception) -> ev.EpisodeEnded:

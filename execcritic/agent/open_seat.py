@@ -1,0 +1,126 @@
+"""One open seat: what its player sees, and the events that its player's moves become."""
+
+import hashlib
+import hmac
+import json
+
+from execcritic.agent.actions import read_calls, tool_schemas
+from execcritic.agent.chat import request_message
+from execcritic.agent.seats import Seats
+from execcritic.agent.turn import estimated_usage
+from execcritic.bus.dispatcher import Inbox
+from execcritic.errors import InputError
+from execcritic.v1 import seats_pb2 as api
+from execcritic.v1.events_pb2 import Event, SeatTaken
+from execcritic.v1.turns_pb2 import ChatMessage, Tokens, ToolCall
+
+MAX_TURN_CHARS = 100_000
+
+
+class OpenSeat:
+    def __init__(self, inbox: Inbox, seats: Seats, name: str) -> None:
+        self.id = hashlib.sha256(f"{inbox.episode_id}/{name}".encode()).hexdigest()[:10]
+        self.abandoned = False
+        """Its partition was given up, so this copy hears no more."""
+        self._inbox = inbox
+        self._seats = seats
+        self._name = name
+        self._conversation = seats.conversations[name]
+
+    @property
+    def turn(self) -> int:
+        return self._conversation.turns
+
+    @property
+    def claims(self) -> list[SeatTaken]:
+        return self._seats.claims.get(self._name, [])
+
+    @property
+    def holder(self) -> SeatTaken:
+        return self.claims[-1] if self.claims else SeatTaken()
+
+    @property
+    def asked(self) -> Event | None:
+        """The observation that awaits its player."""
+        return None if self._seats.ending(self._name) else self._seats.observed.get((self._name, self.turn))
+
+    @property
+    def state(self) -> api.OpenSeat.State.ValueType:
+        if self._seats.ending(self._name):
+            return api.OpenSeat.STATE_CLOSED
+        return api.OpenSeat.STATE_YOUR_TURN if self.asked else api.OpenSeat.STATE_WORKING
+
+    def held_with(self, ticket: str) -> bool:
+        return hmac.compare_digest(self.holder.ticket_sha256, _digest(ticket))
+
+    def summary(self) -> api.OpenSeat:
+        return api.OpenSeat(
+            id=self.id,
+            episode_id=self._inbox.episode_id,
+            name=self._name,
+            player=self.holder.player,
+            state=self.state,
+            turn=self.turn,
+            ending=self._seats.ending(self._name),
+        )
+
+    def view(self, whole: bool) -> api.SeatView:
+        view, conversation = api.SeatView(seat=self.summary()), self._conversation
+        if whole:
+            view.messages.extend(conversation.messages)
+            view.tools = json.dumps(tool_schemas(conversation.role))
+        if asked := self.asked:
+            view.messages.extend(conversation.inputs(asked.observed))
+            view.left.CopyFrom(asked.observed.left)
+        return view
+
+    def claim(self, player: str = "", ticket: str = "") -> Event:
+        """With no player, it frees the seat."""
+        event = self._inbox.event(self._name, len(self.claims))
+        event.seat_taken.CopyFrom(SeatTaken(player=player, ticket_sha256=_digest(ticket) if player else b""))
+        return event
+
+    def reply(self, request: api.PlayTurnRequest) -> ChatMessage:
+        """As a model would have given it. One that cannot be run is refused, and costs no turn."""
+        if len(request.arguments) + len(request.thought) > MAX_TURN_CHARS:
+            raise InputError(f"a turn may hold {MAX_TURN_CHARS:,} characters. Do less in one step.")
+        role = self._conversation.role
+        call = ToolCall(id=f"c{request.turn:04d}0000", name=request.tool, arguments=request.arguments or "{}")
+        reply = ChatMessage(role="assistant", content=request.thought, tool_calls=[call])
+        read = read_calls(role, reply, text_form=False, cut_off=False)[0]
+        if self._conversation.briefing.policy.text_actions and not read.malformed:
+            # A fork keeps the form of the conversation that it continues.
+            action = f"<{call.name}>\n{read.bash or call.arguments}\n</{call.name}>"
+            reply = ChatMessage(role="assistant", content=f"{request.thought}\n{action}".lstrip())
+        if read.malformed:
+            raise InputError(read.malformed)
+        return reply
+
+    def move(self, reply: ChatMessage) -> Event:
+        """The player's time is not counted, so only its commands use up `max_seconds`."""
+        asked, conversation = self.asked, self._conversation
+        assert asked
+        event, role = self._inbox.event(self._name, self.turn), conversation.role
+        turn, text_form = event.turn_taken, conversation.briefing.policy.text_actions
+        turn.inputs.extend(conversation.inputs(asked.observed))
+        turn.reply.CopyFrom(reply)
+        turn.calls.extend(read_calls(role, reply, text_form, cut_off=False))
+        messages = [request_message(message) for message in (*conversation.messages, *turn.inputs)]
+        turn.usage.CopyFrom(estimated_usage(messages, reply))
+        turn.tokens.CopyFrom(Tokens(untrainable="an outside player took the turn, so it has no token ids"))
+        turn.tools = "" if self.turn or text_form else json.dumps(tool_schemas(role))
+        turn.player = self.holder.player
+        return event
+
+    def last_played(self, turn: int, reply: ChatMessage) -> bool:
+        """A player that repeats a call may word its thought anew."""
+        if self.turn != turn + 1:
+            return False
+        conversation = self._conversation
+        role, text_form = conversation.role, conversation.briefing.policy.text_actions
+        made, given = (read_calls(role, one, text_form, False) for one in (conversation.messages[-1], reply))
+        return made == given
+
+
+def _digest(ticket: str) -> bytes:
+    return hashlib.sha256(ticket.encode()).digest()
