@@ -17,6 +17,7 @@ from execcritic.rollouts import write_lines
 from execcritic.v1.episodes_pb2 import ENDING_ENVIRONMENT_FAILED
 from execcritic_cli import options as o
 from execcritic_cli import plans
+from execcritic_cli.mining.command import mine
 from execcritic_cli.terminal import say
 
 NAMES_SHOWN = 5
@@ -95,6 +96,9 @@ def screen(
         raise OperationalError(
             f"{len(reasons)} episodes were masked, the first by {reasons[0]}\nRun it again."
         )
+
+
+app.command()(mine)
 
 
 def _problems(job: plans.Job, state: State) -> Iterator[str]:
