@@ -25,18 +25,20 @@ def _common(settings: KafkaSettings) -> dict[str, Any]:
         "sasl_plain_username": settings.user,
         "sasl_plain_password": settings.password.get_secret_value(),
         "reconnect_backoff_max_ms": 1000,
-        "metrics_enabled": False,
     }
 
 
 def producer(settings: KafkaSettings, **overrides: Any) -> KafkaProducer:
-    return KafkaProducer(**_common(settings), allow_auto_create_topics=False, **overrides)
+    return KafkaProducer(
+        **_common(settings), allow_auto_create_topics=False, metrics_enabled=False, **overrides
+    )
 
 
 def consumer(settings: KafkaSettings, **overrides: Any) -> KafkaConsumer:
     return KafkaConsumer(
         **_common(settings),
         allow_auto_create_topics=False,
+        metrics_enabled=False,
         enable_auto_commit=False,
         auto_offset_reset="earliest",
         **overrides,
