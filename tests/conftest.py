@@ -1,13 +1,17 @@
 import asyncio
+import contextlib
 import os
 import uuid
 
 import pytest
 from hypothesis import settings as hypothesis_settings
 
+from apiserver import ApiServer
 from execcritic.settings import load_settings
 from execcritic_cli.demo.server import ScriptedServer
 from execcritic_cli.stack.local import SERVICES, Stack
+from execcritic_harness.sandbox.locate import find_bubblewrap
+from node import Node
 from support import PROJECT, Cli, write_tree
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -65,3 +69,20 @@ def cli(stack):
 def alone(tmp_path):
     """The command on a machine where nothing is up."""
     return Cli(tmp_path / "home")
+
+
+@pytest.fixture(scope="session")
+def apiserver(tmp_path_factory):
+    with contextlib.closing(ApiServer(tmp_path_factory.mktemp("apiserver"))) as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture(scope="session")
+def node(tmp_path_factory, apiserver):
+    if os.geteuid() or not os.path.exists("/usr/bin/python3"):
+        pytest.skip("the stand-in for a node needs root and /usr/bin/python3")
+    bwrap = asyncio.run(find_bubblewrap(load_settings()))
+    with contextlib.closing(Node(tmp_path_factory.mktemp("node"), apiserver, bwrap)) as node:
+        node.publish("python:3.11")
+        yield node

@@ -26,8 +26,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import psutil
 
 from execcritic_harness.sandbox.files import disk_bytes, remove
-
-ETC = ("passwd", "group", "hosts", "resolv.conf", "nsswitch.conf", "ld.so.cache", "alternatives", "ssl/certs")
+from images import bare_image
 
 
 class Refusal(Exception):
@@ -76,14 +75,7 @@ class Engine:
 
     def publish(self, name, **config):
         """Puts a bare Debian-like image in the registry, and returns its root."""
-        root = self.folder / uuid.uuid4().hex
-        for part in ("usr", "etc/ssl", "run", "tmp", "root", "opt", "proc", "dev"):
-            (root / part).mkdir(parents=True)
-        (root / "tmp").chmod(0o1777)
-        for link in ("bin", "sbin", "lib", "lib64"):
-            (root / link).symlink_to(f"usr/{link}")
-        for part in filter(lambda part: os.path.exists(f"/etc/{part}"), ETC):
-            subprocess.run(["cp", "-aH", f"/etc/{part}", root / "etc" / part], check=True)
+        root = bare_image(self.folder)
         self.registry[name] = (root, {"Env": ["PATH=/usr/sbin:/usr/bin"], **config})
         return root
 

@@ -34,7 +34,7 @@ Candidates = Annotated[
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings.")]
 Cluster = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use a deployed harness.")]
 Sandbox = Annotated[
-    Literal["bubblewrap", "docker"] | None,
+    Literal["bubblewrap", "docker", "kubernetes"] | None,
     typer.Option(case_sensitive=False, help="Where commands run. The default is bubblewrap."),
 ]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Episodes at once. The default is 8.")]

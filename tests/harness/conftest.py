@@ -70,3 +70,23 @@ def docker_bench(request, open_docker):
     except docker.errors.DockerException:
         return open_docker(request.getfixturevalue("stand_in").url)
     return open_docker()
+
+
+@pytest.fixture(scope="session")
+def open_pods(tmp_path_factory, apiserver, node):
+    """Opens a bench on the real API server and the stand-in for a node. All share their layers."""
+    home = tmp_path_factory.mktemp("pods")
+    apiserver.namespace("execcritic-sandboxes", "baseline")
+
+    def open_pods(**pods):
+        sandbox = {**SMALL, "backend": "kubernetes", "base_image": STOCK}
+        sandbox["kubernetes"] = {"kubeconfig": apiserver.kubeconfig, **pods}
+        return open_bench(home, cache=home / "cache", sandbox=sandbox)
+
+    return open_pods
+
+
+@pytest.fixture(scope="session")
+def kubernetes_bench(open_pods):
+    with open_pods() as bench:
+        yield bench

@@ -1,36 +1,19 @@
 """What only the Docker back end does: adopting published images, and tidying an engine."""
 
-import subprocess
-
 import pytest
 
 from execcritic.errors import OperationalError
 from execcritic.v1.tasks_pb2 import Answers, ContainerImage
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.sandbox.interface import SandboxError
-from probes import BASE, BUG, CASE, FIXED, GOLD, source
-from support import write_rows, write_tree
-
-ACTIVATE = "export PATH=/opt/miniconda3/envs/testbed/bin:$PATH CONDA_DEFAULT_ENV=$1\n"
+from images import publish
+from probes import BUG, CASE, GOLD, source
+from support import write_rows
 
 
 @pytest.fixture(scope="module")
 def bench(open_docker, stand_in):
     return open_docker(stand_in.url)
-
-
-def publish(stand_in, name, workdir):
-    """An image in SWE-bench's manner: owned by root, with conda, and with the fix in its history."""
-    root = stand_in.publish(name, WorkingDir=workdir)
-    write_tree(root, {"opt/miniconda3/bin/activate": ACTIVATE, "home/fix.patch": "FIXMARK"})
-    (programs := root / "opt/miniconda3/envs/testbed/bin").mkdir(parents=True)
-    (programs / "python").symlink_to("/usr/bin/python3")
-    repo = write_tree(root / workdir.lstrip("/"), BASE)
-    script = f"""git init -q; git config user.name a; git config user.email a@invalid
-        git add .; git commit -qm base; git branch base; printf '{FIXED}' > calc.py; git commit -qam FIXMARK
-        git tag fix; mkdir build; touch build/x.py"""
-    subprocess.run(["sh", "-ec", script], cwd=repo, check=True)
-    return ContainerImage(name=name, revision="base", remove=["/home/*.patch"])
 
 
 @pytest.mark.parametrize("workdir", ["/testbed", "/app"])

@@ -14,9 +14,9 @@ from execcritic_harness.sandbox.interface import Job, SandboxError
 from support import COMMAND, GOLD, NODE, TEST, WRONG
 
 
-@pytest.fixture(scope="module", params=["bubblewrap", "docker"])
+@pytest.fixture(scope="module", params=["bubblewrap", "docker", "kubernetes"])
 def bench(request, bench):
-    return bench if request.param == "bubblewrap" else request.getfixturevalue("docker_bench")
+    return bench if request.param == "bubblewrap" else request.getfixturevalue(f"{request.param}_bench")
 
 
 @pytest.fixture(scope="module")

@@ -64,6 +64,11 @@ class Environments:
         try:
             if isinstance(self._sandbox, Bubblewrap):
                 built = await on_host.build(self._sandbox, recipe, folder, self._settings)
+            elif self._settings.sandbox.backend == "kubernetes":
+                from execcritic_harness.environments import in_kubernetes
+
+                assert isinstance(self._sandbox, in_kubernetes.Kubernetes)
+                built = await in_kubernetes.build(self._sandbox, recipe, folder, self._settings)
             else:
                 from execcritic_harness.environments import in_docker
 

@@ -6,16 +6,14 @@ neither git nor BASE_GIT. A trusted job is that user with another group, which a
 
 import asyncio
 import contextlib
-import io
 import math
-import shlex
-import tarfile
 import time
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import IO
 
 from execcritic.settings import SandboxSettings, Settings
 from execcritic_harness.sandbox import online
+from execcritic_harness.sandbox.containers import SCRIPT_FILE, TRUSTED_GID, archive, whole_script
 from execcritic_harness.sandbox.engine import DEADLINE_FILE, Container, Engine
 from execcritic_harness.sandbox.interface import (
     EXCHANGE,
@@ -25,17 +23,12 @@ from execcritic_harness.sandbox.interface import (
     Job,
     Outcome,
     SandboxError,
-    env_of,
-    script_of,
 )
 from execcritic_harness.sandbox.output import Output
 from execcritic_harness.sandbox.tenancy import Tenancy
 
-TRUSTED_GID = 1999
 WATCH_SECONDS = 0.5
 GRACE_SECONDS = 60
-
-_SCRIPT = "/run/command"
 
 
 class Docker:
@@ -79,6 +72,12 @@ class Cell:
             )
         return self._container
 
+    async def put(self, tar: IO[bytes]) -> None:
+        await asyncio.to_thread((await self.container()).put, "/", tar)
+
+    async def get(self, path: str, into: IO[bytes], limit: int) -> bool:
+        return await asyncio.to_thread((await self.container()).get, path, into, limit)
+
     async def fingerprint(self) -> str:
         return str(self._jobs)
 
@@ -116,14 +115,13 @@ class Cell:
     def _start(self, container: Container, job: Job) -> str:
         if self._building:
             user, script, env = "0:0", job.script, {**online.variables(), **job.env}
-            argv = ["/bin/bash", _SCRIPT]
+            argv = ["/bin/bash", SCRIPT_FILE]
         else:
             user, env = f"{UID}:{TRUSTED_GID if job.trusted else UID}", {}
-            exports = shlex.join(f"{name}={value}" for name, value in env_of(job, self._image).items())
-            script = f"export {exports}; {script_of(job)}"
-            argv = ["/usr/bin/env", "-i", "/bin/bash", _SCRIPT]
+            script = whole_script(job, self._image)
+            argv = ["/usr/bin/env", "-i", "/bin/bash", SCRIPT_FILE]
         seconds = str(math.ceil(job.seconds) + GRACE_SECONDS).encode()
-        own = {_SCRIPT: script.encode(errors="surrogateescape"), DEADLINE_FILE: seconds}
+        own = {SCRIPT_FILE: script.encode(errors="surrogateescape"), DEADLINE_FILE: seconds}
         # A file that takes a folder's place removes all that the folder held.
         container.put("/", archive({**own, EXCHANGE: b""}, owner=0))
         given = {f"{EXCHANGE}/{name}": data for name, data in job.files.items()}
@@ -164,14 +162,3 @@ class Cell:
 def _fetch(container: Container, job: Job) -> dict[str, bytes]:
     found = {name: container.read_plain(f"{EXCHANGE}/{name}", MAX_FETCH_BYTES) for name in job.fetch}
     return {name: data for name, data in found.items() if data is not None}
-
-
-def archive(entries: Mapping[str, bytes | None], owner: int) -> bytes:
-    """A tar to unpack at the root. None makes a folder."""
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
-        for path, data in entries.items():
-            member = tarfile.TarInfo(path.lstrip("/"))
-            member.uid, member.gid, member.mode, member.mtime = owner, owner, 0o755, int(time.time())
-            member.type, member.size = (tarfile.DIRTYPE, 0) if data is None else (tarfile.REGTYPE, len(data))
-            tar.addfile(member, io.BytesIO(data or b""))
-    return buffer.getvalue()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib.util
 import shutil
 import subprocess
 import sys
@@ -31,6 +32,16 @@ async def open_sandbox(settings: Settings) -> AsyncIterator[Sandbox]:
 
         with contextlib.closing(await asyncio.to_thread(Docker, settings)) as docker:
             yield docker
+        return
+    if settings.sandbox.backend == "kubernetes":
+        if not importlib.util.find_spec("kubernetes"):
+            raise OperationalError(
+                'no sandbox: the Kubernetes client is missing. Install "execcritic[kubernetes]".'
+            )
+        from execcritic_harness.sandbox.kubernetes.sandbox import open_kubernetes
+
+        async with open_kubernetes(settings) as cluster:
+            yield cluster
         return
     program = await find_bubblewrap(settings)
     with contextlib.closing(Bubblewrap(program, settings)) as sandbox:

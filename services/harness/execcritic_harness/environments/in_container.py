@@ -1,0 +1,195 @@
+"""Makes Base in a container or a pod: of the task's own image, or of a language's stock one."""
+
+import asyncio
+import io
+import os
+import shlex
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import IO, Protocol
+
+import uv
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from execcritic.rpc import MAX_BASE_BYTES
+from execcritic.settings import Settings
+from execcritic.v1.tasks_pb2 import ContainerImage, Recipe
+from execcritic_harness.environments import inference, sources, steps, toolchains
+from execcritic_harness.environments.sources import BuildError
+from execcritic_harness.sandbox import online
+from execcritic_harness.sandbox.containers import TRUSTED_GID, archive
+from execcritic_harness.sandbox.interface import (
+    BASE_GIT,
+    CACHES,
+    ENV,
+    EXCHANGE,
+    HOME,
+    PRIVATE,
+    REPO,
+    UID,
+    VENV,
+    Environment,
+    Image,
+    Job,
+    Outcome,
+)
+
+UV = "/opt/bin/uv"
+
+_PYTHONS = ("3.13", "3.12", "3.11", "3.10", "3.9", "3.8", "3.14")
+_VOLATILE = ("HOME", "HOSTNAME", "OLDPWD", "PWD", "SHLVL", "USER", "_")
+_ANY_OWNER = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
+
+_REQUIRE = f"""
+for name in git patch; do
+  command -v $name >/dev/null || {{ apt-get update -qq && apt-get install -qqy $name; }} || exit
+done
+mkdir -p {CACHES}"""
+
+_RELOCATE = f"""
+[ -n "$workdir" ] || {{ [ -d {REPO} ] && workdir={REPO}; }} || workdir=$image_workdir
+if [ "$(readlink -f "$workdir")" != {REPO} ]; then
+  [ ! -L {REPO} ] || rm {REPO}
+  mv -T "$workdir" {REPO}
+  ln -s {REPO} "$workdir"
+fi
+"""
+
+# SWE-bench's images, and those made in their way, keep the project's Python in this conda environment.
+_ADOPT = f"""set -e
+for conda in /opt/miniconda3 /opt/conda; do
+  if [ -d $conda/envs/testbed ]; then set +e; . $conda/bin/activate testbed; set -e; break; fi
+done
+env -0 > {EXCHANGE}/env
+cd {REPO}
+if [ -n "$revision" ]; then
+  git cat-file -e "$revision^{{commit}}" 2>&- || {{ git fetch -q origin "$revision"; revision=FETCH_HEAD; }}
+  git checkout -qf --detach "$revision"
+  # SWE-smith's branches end by deleting the tests that grade them.
+  [ "$(git log -1 --format=%s)" != "Remove F2P Tests" ] || git checkout -qf HEAD~1
+fi
+rm -rf -- $remove
+git ls-files -z --recurse-submodules > {EXCHANGE}/tracked
+tar -cf {EXCHANGE}/base.tar --null --no-recursion --ignore-failed-read -T {EXCHANGE}/tracked
+"""
+
+# Toolchains keep their caches in root's home, so that becomes the agent's.
+HAND_OVER = f"""set -e
+cp -a {REPO}/.git {BASE_GIT}
+chown -R 0:0 {BASE_GIT}
+chmod -R a+rX,go-w {BASE_GIT}
+install -d -m 770 -g {TRUSTED_GID} {PRIVATE}
+mkdir -p /root /home
+rm -rf {HOME} /run/certificates {EXCHANGE}/*
+ln -s /root {HOME}
+chown -hR {UID}:{UID} {REPO} {CACHES} /root
+grep -q ':x:{UID}:' /etc/passwd || echo 'agent:x:{UID}:{UID}::{HOME}:/bin/bash' >> /etc/passwd
+"""
+
+
+class Yard(Protocol):
+    """Where a build runs: as root, with the network and the image's own variables."""
+
+    async def run(self, job: Job) -> Outcome: ...
+
+    async def put(self, tar: IO[bytes]) -> None:
+        """Unpacks it at the root."""
+
+    async def get(self, path: str, into: IO[bytes], limit: int) -> bool:
+        """Writes a tar of the path. False if it is absent or over the limit."""
+
+
+async def choose_image(recipe: Recipe, folder: Path, settings: Settings) -> str:
+    """Without an image of its own, Base is first put in the folder, since it says which language."""
+    if recipe.image.name:
+        return recipe.image.name
+    repo = Image(folder).repo
+    await asyncio.to_thread(sources.materialise, recipe, repo, settings)
+    return settings.sandbox.base_image or _stock(inference.complete(recipe, repo), repo)
+
+
+def relocation(image: ContainerImage, image_workdir: str) -> str:
+    """A script that puts the image's repository at REPO. Running it twice does no harm."""
+    given = f"workdir={shlex.quote(image.workdir)} image_workdir={shlex.quote(image_workdir)}"
+    return f"set -e; {given}{_RELOCATE}" if image.name else ""
+
+
+async def furnish(yard: Yard, recipe: Recipe, image: Image, image_workdir: str, seconds: int) -> Environment:
+    """Installs and seals Base, which is then ready for HAND_OVER. `image` has the stock variables."""
+    repo = image.repo
+    await yard.put(io.BytesIO(archive(await asyncio.to_thread(_read, online.certificates()), owner=0)))
+    await steps.succeed(yard.run, f"finding git and patch in {image.reference}", Job(_REQUIRE, seconds))
+    if recipe.image.name:
+        env, tracked = await _adopt(yard, recipe.image, image_workdir, repo, seconds)
+        full = inference.complete(recipe, repo)
+        # What the row says of a build without the image does not apply to it.
+        full.install = script = "" if recipe.WhichOneof("base") else recipe.install
+        full.python = ""
+    else:
+        full, tracked, env = inference.complete(recipe, repo), steps.tracked_files(repo), dict(image.env)
+        env["PATH"] = f"{VENV}/bin:/opt/bin:{env.get('PATH', ENV['PATH'])}"
+        for toolchain in toolchains.needed(full.runner, repo):
+            env |= toolchain.caches
+        script = f"{steps.make_venv(recipe, 'python3')}\n{full.install}" if full.python else full.install
+        env |= {"VIRTUAL_ENV": VENV} if full.python else {}
+        with tempfile.TemporaryFile(dir=repo.parent) as file:
+            await asyncio.to_thread(_pack, repo, file)
+            await yard.put(file)
+    await steps.install(yard.run, script, tracked, env | _ANY_OWNER, seconds)
+    facts = await steps.seal(yard.run, tracked, env | _ANY_OWNER)
+    for toolchain in toolchains.needed(full.runner, repo):
+        env |= toolchain.offline
+    return Environment(Image(image.folder, env, reference=image.reference), full, *facts)
+
+
+def variables(listing: bytes) -> dict[str, str]:
+    """The image's own, from what `env -0` printed in a build."""
+    env = dict(os.fsdecode(entry).partition("=")[::2] for entry in listing.split(b"\0"))
+    ours = {*_VOLATILE, *_ANY_OWNER, *online.variables()}
+    return {name: value for name, value in env.items() if name.isidentifier() and name not in ours}
+
+
+def _stock(full: Recipe, repo: Path) -> str:
+    if others := toolchains.needed(full.runner, repo):
+        return others[0].image
+    try:
+        fitting = [full.python] if full.python[0].isdigit() else SpecifierSet(full.python).filter(_PYTHONS)
+        return f"python:{next(iter(fitting))}"
+    except (InvalidSpecifier, StopIteration):
+        raise BuildError(f"no stock image has Python {full.python}. Give a version such as 3.12.") from None
+
+
+def _read(files: dict[str, str]) -> dict[str, bytes]:
+    return {inside: Path(outside).read_bytes() for inside, outside in files.items()}
+
+
+def _pack(repo: Path, file: IO[bytes]) -> None:
+    def as_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+    with tarfile.open(fileobj=file, mode="w") as tar:
+        tar.add(repo, REPO, filter=as_root)
+        tar.add(os.path.realpath(uv.find_uv_bin()), UV, filter=as_root)
+    file.seek(0)
+
+
+async def _adopt(
+    yard: Yard, image: ContainerImage, image_workdir: str, repo: Path, seconds: int
+) -> tuple[dict[str, str], bytes]:
+    """Puts the image's repository at REPO and copies its files out. Returns its variables and files."""
+    given = f"revision={shlex.quote(image.revision)} remove={shlex.quote(' '.join(image.remove))}\n"
+    job = Job(
+        relocation(image, image_workdir) + given + _ADOPT, seconds, _ANY_OWNER, fetch=("env", "tracked")
+    )
+    found = (await steps.succeed(yard.run, f"finding the repository in {image.name}", job)).files
+    with tempfile.TemporaryFile(dir=repo.parent) as file:
+        if not await yard.get(f"{EXCHANGE}/base.tar", file, 4 * MAX_BASE_BYTES):
+            raise BuildError(f"the image's repository holds over {4 * MAX_BASE_BYTES >> 30} GiB.")
+        await asyncio.to_thread(_unpack, file, repo)
+    return variables(found["env"]), found["tracked"]
+
+
+def _unpack(file: IO[bytes], repo: Path) -> None:
+    with tarfile.open(fileobj=file) as outer, tarfile.open(fileobj=outer.extractfile("base.tar")) as tar:
+        sources.unpack(tar, repo)

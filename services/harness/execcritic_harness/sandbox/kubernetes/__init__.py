@@ -1,0 +1,1 @@
+"""The Kubernetes back end. A workspace is one pod, and a job is one `exec` in it."""
