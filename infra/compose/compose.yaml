@@ -1,0 +1,118 @@
+# ExecCritic on one Docker host. Run ./setup first. docs/operations.md has the rest.
+name: execcritic
+
+x-service: &service
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  tmpfs: [/tmp]
+  stop_grace_period: 150s
+  networks: [kafka, default]
+  depends_on:
+    provision: {condition: service_completed_successfully}
+  healthcheck:
+    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/readyz')"]
+    interval: 20s
+    start_period: 2m
+
+x-settings: &settings
+  EXECCRITIC_KAFKA__BOOTSTRAP: kafka:9092
+  EXECCRITIC_METRICS_LISTEN: 0.0.0.0:9464
+  EXECCRITIC_DRAIN_SECONDS: "120"
+  EXECCRITIC_WORKERS: ${WORKERS:-8}
+
+x-agent: &agent
+  <<: *service
+  image: execcritic-agent
+  build: {context: ../.., dockerfile: infra/Dockerfile, target: agent}
+  extra_hosts: ["host.docker.internal:host-gateway"]
+
+x-sandboxing: &sandboxing
+  <<: *service
+  image: execcritic-harness
+  build: {context: ../.., dockerfile: infra/Dockerfile, target: harness}
+  group_add: ["${DOCKER_GID:?run ./setup}"]
+
+services:
+  kafka:
+    image: apache/kafka:4.3.1
+    restart: unless-stopped
+    entrypoint: [bash, /start-kafka]
+    networks: [kafka]
+    environment:
+      ADDRESS: kafka:9092
+      PASSWORD_ADMIN: ${PASSWORD_ADMIN:?run ./setup}
+      PASSWORD_HARNESS: ${PASSWORD_HARNESS:?run ./setup}
+      PASSWORD_JUDGE: ${PASSWORD_JUDGE:?run ./setup}
+      PASSWORD_LEARNER: ${PASSWORD_LEARNER:?run ./setup}
+      PASSWORD_TEST_AGENT: ${PASSWORD_TEST_AGENT:?run ./setup}
+      PASSWORD_REPAIR_AGENT: ${PASSWORD_REPAIR_AGENT:?run ./setup}
+    volumes: ["./start-kafka:/start-kafka:ro", "events:/var/lib/kafka/data"]
+
+  provision:
+    image: execcritic-harness
+    build: {context: ../.., dockerfile: infra/Dockerfile, target: harness}
+    command: [provision, --partitions, "4", --replicas, "1"]
+    depends_on: [kafka]
+    networks: [kafka]
+    environment:
+      EXECCRITIC_KAFKA__BOOTSTRAP: kafka:9092
+      EXECCRITIC_KAFKA__USER: admin
+      EXECCRITIC_KAFKA__PASSWORD: ${PASSWORD_ADMIN}
+
+  harness:
+    <<: *sandboxing
+    command: [serve, harness]
+    ports: ["127.0.0.1:50051:50051"]
+    environment:
+      <<: *settings
+      EXECCRITIC_KAFKA__PASSWORD: ${PASSWORD_HARNESS}
+      EXECCRITIC_SANDBOX__BACKEND: docker
+      EXECCRITIC_STORE: /var/store
+      EXECCRITIC_LISTEN: 0.0.0.0:50051
+      EXECCRITIC_TOKEN: ${TOKEN:?run ./setup}
+      EXECCRITIC_TLS__CERT_FILE: /etc/execcritic/tls.crt
+      EXECCRITIC_TLS__KEY_FILE: /etc/execcritic/tls.key
+    volumes:
+      - ./tls/tls.crt:/etc/execcritic/tls.crt:ro
+      - ./tls/tls.key:/etc/execcritic/tls.key:ro
+      - /var/run/docker.sock:/var/run/docker.sock
+      - harness:/var/lib/execcritic
+      - store:/var/store
+
+  judge:
+    <<: *sandboxing
+    command: [serve, judge]
+    environment:
+      <<: *settings
+      EXECCRITIC_KAFKA__PASSWORD: ${PASSWORD_JUDGE}
+      EXECCRITIC_SANDBOX__BACKEND: docker
+      EXECCRITIC_STORE: /var/store
+    volumes:
+      - /var/run/docker.sock:/var/run/docker.sock
+      - judge:/var/lib/execcritic
+      - store:/var/store:ro
+
+  test-agent:
+    <<: *agent
+    command: [serve, test-agent]
+    environment:
+      <<: *settings
+      EXECCRITIC_KAFKA__PASSWORD: ${PASSWORD_TEST_AGENT}
+      EXECCRITIC_MODEL_URL: ${TEST_MODEL_URL:-${MODEL_URL:-}}
+      EXECCRITIC_API_KEY: ${TEST_API_KEY:-${API_KEY:-}}
+
+  repair-agent:
+    <<: *agent
+    command: [serve, repair-agent]
+    environment:
+      <<: *settings
+      EXECCRITIC_KAFKA__PASSWORD: ${PASSWORD_REPAIR_AGENT}
+      EXECCRITIC_MODEL_URL: ${REPAIR_MODEL_URL:-${MODEL_URL:-}}
+      EXECCRITIC_API_KEY: ${REPAIR_API_KEY:-${API_KEY:-}}
+
+networks:
+  kafka: {internal: true}
+
+volumes: {events: {}, harness: {}, judge: {}, store: {}}

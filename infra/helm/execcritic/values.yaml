@@ -1,0 +1,132 @@
+# `egress` is always a list of NetworkPolicy egress rules, and `peers` a list of NetworkPolicy peers.
+
+image:
+  # infra/Dockerfile's targets, pushed as PREFIX-agent, PREFIX-harness and PREFIX-learner.
+  prefix: execcritic
+  tag: "" # The chart's appVersion.
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# ExecCritic's own settings (docs/settings.md), for every service. They go in a ConfigMap, so no secrets.
+settings:
+  drain_seconds: 120
+
+kafka:
+  provider: strimzi # Or external.
+  # The most replicas that a service can use. Neither number can change once there are events.
+  partitions: 48
+  replicas: 3
+  strimzi:
+    brokers: 3
+    controllers: 3
+    storage: 200Gi
+    storageClass: ""
+    resources: {requests: {cpu: "1", memory: 4Gi}, limits: {memory: 4Gi}}
+  external:
+    # TLS and SCRAM-SHA-512. Each service logs in under its own name, with the key `password`
+    # of the Secret RELEASE-SERVICE-kafka.
+    bootstrap: ""
+    caSecret: "" # Its key is `ca.crt`. Without it, the system's authorities are trusted.
+    adminSecret: "" # With `username` and `password`. Given this, a Job makes the topics and ACLs.
+    egress: []
+
+# What the agents call. `services.NAME.model` overrides it for one role.
+model:
+  url: ""
+  keySecret: "" # Its key is `key`.
+  egress: []
+
+# Where snapshots of local Bases are shared. Only tasks with a `path` need one of the two.
+store:
+  url: "" # Such as s3://bucket/store, with credentials in the harness's and the judge's `envFrom`.
+  claim: "" # A ReadWriteMany claim.
+
+# Every service also takes settings, env, envFrom, egress, nodeSelector, tolerations, affinity,
+# podAnnotations, serviceAccountAnnotations and existingSecret.
+# An existingSecret has `token`, `tls.crt`, `tls.key` and `ca.crt`. Otherwise the chart makes them.
+services:
+  harness:
+    replicas: 2
+    maxReplicas: 24
+    workers: 32
+    resources: {requests: {cpu: 500m, memory: 1Gi}, limits: {memory: 4Gi}}
+    cache: 50Gi # Built environments. Or `cacheClaim`, to share and keep them.
+    # The API server, the store, and the hosts that Bases are fetched from.
+    egress: [{ports: [{port: 443}, {port: 6443}]}]
+  judge:
+    replicas: 2
+    maxReplicas: 24
+    workers: 16
+    resources: {requests: {cpu: 500m, memory: 1Gi}, limits: {memory: 4Gi}}
+    cache: 50Gi
+    egress: [{ports: [{port: 443}, {port: 6443}]}]
+  test-agent:
+    replicas: 2
+    maxReplicas: 24
+    workers: 64
+    resources: {requests: {cpu: 250m, memory: 256Mi}, limits: {memory: 2Gi}}
+  repair-agent:
+    replicas: 2
+    maxReplicas: 24
+    workers: 64
+    resources: {requests: {cpu: 250m, memory: 256Mi}, limits: {memory: 2Gi}}
+  learner:
+    enabled: false
+    nodes: 1
+    gpus: 1 # On each node.
+    claim: "" # For jobs and checkpoints, at /data. ReadWriteMany, since the model server reads it.
+    resources: {requests: {cpu: "8", memory: 64Gi}}
+    egress: [{ports: [{port: 443}]}] # The Hugging Face Hub.
+  vllm:
+    enabled: false
+    image: vllm/vllm-openai:v0.35.0
+    model: ""
+    args: [] # Such as --enable-auto-tool-choice and --tool-call-parser.
+    replicas: 1
+    gpus: 1
+    resources: {requests: {cpu: "4", memory: 32Gi}}
+    egress: [{ports: [{port: 443}]}]
+  archive:
+    enabled: false
+    url: "" # Such as s3://bucket/logs, with credentials in `envFrom`.
+    resources: {requests: {cpu: 100m, memory: 512Mi}, limits: {memory: 4Gi}}
+    egress: [{ports: [{port: 443}]}]
+  viewer:
+    enabled: false
+    claim: "" # For its copy of the logs. Without one, each start copies them again.
+    resources: {requests: {cpu: 100m, memory: 512Mi}, limits: {memory: 4Gi}}
+
+# The harness's and the judge's sandboxes each get a namespace at the `baseline` level.
+# Their runtime class, nodes and limits are under `settings.sandbox` (docs/kubernetes.md).
+sandboxes:
+  createNamespaces: true
+  quota: {} # A ResourceQuota's `hard` for each namespace, such as {pods: 500}.
+  # An environment is built with the network, before any agent or answer is involved.
+  buildEgress:
+    - to:
+        - ipBlock:
+            cidr: 0.0.0.0/0
+            except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
+      ports: [{port: 80}, {port: 443}]
+
+api:
+  serviceType: ClusterIP # Of the harness.
+  names: [] # More names or addresses for the certificates that the chart makes.
+  peers: [] # Who may reach the APIs and the viewer. `kubectl port-forward` needs none.
+
+dns:
+  peers:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
+      podSelector: {matchLabels: {k8s-app: kube-dns}}
+
+monitoring:
+  enabled: false # A PodMonitor and a PrometheusRule, for the Prometheus Operator.
+  labels: {} # What your Prometheus selects them by.
+  peers:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
+  maskedShare: 0.05
+  tokensPerHour: 0 # Above 0, an alert on spending.
+
+keda:
+  enabled: false # It needs `monitoring`.
+  prometheus: "" # Such as http://prometheus-operated.monitoring:9090.

@@ -1,0 +1,158 @@
+"""What the chart renders."""
+
+import json
+import runpy
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+
+from apiserver import require
+from charts import CHART, EVERYTHING, ROOT, render
+from execcritic.bus.provision import topic_config
+from execcritic.bus.topics import TOPICS, USERS, group_of
+from execcritic.settings import Settings
+from execcritic_learner.folders import Weights
+from execcritic_learner.serving.start import vllm_command
+
+DNS = 53
+
+
+@pytest.fixture(scope="module")
+def everything(tmp_path_factory):
+    return render(tmp_path_factory.mktemp("helm"), "-f", EVERYTHING)
+
+
+def settings_of(manifests, service):
+    return Settings(**tomllib.loads(manifests.of("ConfigMap")[f"x-{service}"]["data"]["settings.toml"]))
+
+
+def test_the_charts_copy_of_the_rights_table_is_current():
+    current = runpy.run_path(ROOT / "infra/rights.py")["RIGHTS"]
+    assert json.loads((CHART / "rights.json").read_text()) == current, "run infra/rights.py"
+
+
+def test_strimzi_gets_the_rights_table_and_nothing_more(everything):
+    topics = {name: topic["spec"] for name, topic in everything.of("KafkaTopic").items()}
+    shape = {"replicas": 3, "config": topic_config(3)}
+    assert topics == {topic.name: {"partitions": 1 if topic.table else 48, **shape} for topic in TOPICS}
+    users = everything.of("KafkaUser")
+    assert len(users) == len(USERS)
+    for user in USERS:
+        acls = users[settings_of(everything, user).kafka.user]["spec"]["authorization"]["acls"]
+        assert {(acl["resource"]["name"], *acl["operations"]) for acl in acls} == {
+            (group_of(user), "Read"),
+            *((topic.name, "Read") for topic in TOPICS if user in topic.readers),
+            *((topic.name, "Write") for topic in TOPICS if user in topic.writers),
+        }
+
+
+def test_every_service_has_its_own_account_probes_requests_and_budget(everything):
+    pods, budgets = everything.pods(), everything.of("PodDisruptionBudget")
+    assert pods.keys() == budgets.keys() == everything.of("ServiceAccount").keys()
+    for name, pod in pods.items():
+        assert pod["spec"]["serviceAccountName"] == name
+        assert budgets[name]["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
+        for container in pod["spec"]["containers"]:
+            assert container["resources"]["requests"].keys() >= {"cpu", "memory"}
+            assert container["name"] == "archive" or {"livenessProbe", "readinessProbe"} < container.keys()
+    for user in USERS:
+        grace = pods[f"x-{user}"]["spec"]["terminationGracePeriodSeconds"]
+        assert grace > settings_of(everything, user).drain_seconds > 0
+
+
+def test_a_service_holds_no_other_services_secret(everything):
+    def secrets(name):
+        spec = everything.pods()[name]["spec"]
+        sources = [variable.get("valueFrom", {}) for c in spec["containers"] for variable in c["env"]]
+        named = {source["secretKeyRef"]["name"] for source in sources if "secretKeyRef" in source}
+        return named | {volume["secret"]["secretName"] for volume in spec["volumes"] if "secret" in volume}
+
+    models = {"test-agent": {"x-vllm"}, "repair-agent": {"model"}, "learner": {"x-vllm"}}
+    for user in USERS:
+        own = {f"x-{user}", f"x-{user}-kafka", "x-cluster-ca-cert"}
+        assert secrets(f"x-{user}") == own | models.get(user, set())
+    tokens = [secret["data"]["token"] for secret in everything.of("Secret").values()]
+    assert len(set(tokens)) == len(tokens) > len(USERS)
+
+
+def test_agents_reach_only_kafka_and_their_model_and_sandboxes_nothing(everything):
+    policies = [found for found in everything if found["kind"] == "NetworkPolicy"]
+    specs = {(p["metadata"]["namespace"], p["metadata"]["name"]): p["spec"] for p in policies}
+    for agent, port in {"test-agent": 8000, "repair-agent": 443}.items():
+        rules = specs["ns", f"x-{agent}"]["egress"]
+        assert [(len(rule["to"]), rule["ports"][0]["port"]) for rule in rules] == [
+            (1, DNS),
+            (1, 9093),
+            (1, port),
+        ]
+    assert specs["ns", "x-deny"].keys() == {"podSelector", "policyTypes"}
+    for owner in ("harness", "judge"):
+        namespace = settings_of(everything, owner).sandbox.kubernetes.namespace
+        closed, builds = (spec for (place, _), spec in specs.items() if place == namespace)
+        assert closed == {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
+        assert builds["podSelector"] == {"matchLabels": {"execcritic/purpose": "build"}}
+
+
+def test_by_default_no_rule_lets_everyone_in(tmp_path):
+    manifests = render(tmp_path, values={"monitoring": {"peers": []}})
+    rules = [r for p in manifests if p["kind"] == "NetworkPolicy" for r in p["spec"].get("ingress") or ()]
+    assert [len(rule["from"]) for rule in rules] == [1]
+
+
+def test_vllm_starts_as_serve_model_would_start_it(everything):
+    model, settings = "Qwen/Qwen3.5-35B-A3B", settings_of(everything, "learner")
+    wanted = [
+        *vllm_command(model, Weights(model), "0.0.0.0", "8000", settings),
+        "--tensor-parallel-size",
+        "2",
+    ]
+    assert everything.pods()["x-vllm"]["spec"]["containers"][0]["command"] == wanted
+    assert (settings.model_url, settings.train.nodes, settings.train.ranks) == (
+        "http://x-vllm:8000/v1",
+        2,
+        16,
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({"services": {"harness": {"replica": 3}}}, "replica"),
+        ({"settings": {"api_key": "hunter2"}}, "/settings/api_key"),
+        ({"model": {"url": "https://models.example/v1"}}, "/model/egress"),
+        ({"kafka": {"provider": "external"}}, "/kafka/external/bootstrap"),
+        ({"kafka": {"partitions": 1}}, "only kafka.partitions of them can work"),
+        ({"kafka": {"replicas": 5}}, "add brokers"),
+        ({"services": {"learner": {"enabled": True}}}, "/services/learner/claim"),
+    ],
+)
+def test_bad_values_are_refused_by_name(tmp_path, values, said):
+    assert said in render(tmp_path, values=values, status=1).replace("services.", "/services/")
+
+
+def test_the_alerts_fire_when_they_should_and_the_guide_explains_each(everything, tmp_path):
+    require("promtool")
+    rules = everything.of("PrometheusRule")["x-monitoring"]["spec"]
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
+    names = {rule["alert"] for rule in rules["groups"][0]["rules"]}
+    cases = yaml.safe_load((ROOT / "tests/deploy/alerts.yaml").read_text())
+    calm, tests = cases.pop("calm"), []
+    assert cases.keys() == names
+    for name, changes in {"calm": {}, **cases}.items():
+        series = [
+            {"series": key.replace("{", '{namespace="ns",release="x",'), "values": values}
+            for key, values in (calm | changes).items()
+        ]
+        firing = [] if name == "calm" else [{"labels": f'{{alertname="{name}"}}', "value": 1}]
+        query = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "70m"}
+        tests.append({"name": name, "interval": "1m", "input_series": series})
+        tests[-1]["promql_expr_test"] = [query | {"exp_samples": firing}]
+    (tmp_path / "tests.yaml").write_text(yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": tests}))
+    done = subprocess.run(
+        ["promtool", "test", "rules", "tests.yaml"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    guide = (ROOT / "docs/operations.md").read_text()
+    assert [name for name in names if f"`{name}`" not in guide] == []
