@@ -134,7 +134,7 @@ def _colour(path: str, hunk: list[_Line]) -> None:
                 rows[-1].append((colour, part))
         for line, pieces in zip(lines, rows[1:], strict=False):
             if "".join(part for _, part in pieces) == line.text:
-                line.pieces = pieces
+                line.pieces = [piece for piece in pieces if piece[1]]
 
 
 def _starts_in_docstring(lines: list[_Line]) -> bool:

@@ -15,7 +15,7 @@ from execcritic.analysis.reasons import why
 from execcritic.analysis.report import Json, report
 from execcritic.analysis.summaries import Summary, summarise, test_rewards
 from execcritic.errors import InputError
-from execcritic.logs import Log
+from execcritic.logs import Log, log_folders
 from execcritic.settings import Settings
 from execcritic.text import encodable
 
@@ -83,7 +83,7 @@ class Index:
         }
         self.runs = {name: Run(name, folder, settings) for name, folder in self._find().items()}
         self.version = time.time_ns()
-        """It differs between two servers, so that a page that outlives one is not told that all is the same."""
+        """It differs between servers, so that a page that outlives one is not told that all is the same."""
         self.scanned = False
         self.wanted = asyncio.Event()
 
@@ -126,11 +126,6 @@ class Index:
             stale = (pair for pair in stamps.items() if pair[0] not in kept or kept[pair[0]].stamp != pair[1])
             changed[name] = deque(sorted(stale))
         return runs, dict(sorted(changed.items(), key=lambda pair: len(pair[1])))
-
-
-def log_folders(folder: Path) -> list[Path]:
-    globs = ["run.json"] if (folder / "run.json").exists() else ["*/run.json", "rollouts/*/run.json"]
-    return [path.parent for glob in globs for path in sorted(folder.glob(glob))]
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
