@@ -138,6 +138,7 @@ class Settings(BaseSettings):
     seed: int = Field(default=0, ge=0, lt=2**32)
 
     preset: Literal["paper", "guarded"] | None = None
+    checks: int | None = Field(default=None, ge=1, le=32)
     kafka: KafkaSettings = KafkaSettings()
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     budget: BudgetSettings = BudgetSettings()

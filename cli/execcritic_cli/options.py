@@ -53,6 +53,10 @@ Preset = Annotated[
     Literal["paper", "guarded"] | None,
     typer.Option(case_sensitive=False, help="The rules. The default is guarded for `fix`, and else paper."),
 ]
+Checks = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Test agents in an episode. The default is 1, or 3 if guarded."),
+]
 Actions = Annotated[
     Literal["tools", "text"] | None, _model("`text` suits a model that cannot call tools.", "tools|text")
 ]

@@ -9,6 +9,7 @@ from execcritic.protocol.results import results
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.state import State
 from execcritic.rollouts import LogWriter, write_lines, write_whole
+from execcritic.v1.episodes_pb2 import VERDICT_PASS
 
 
 def write_outputs(log: LogWriter, rewards: RewardSettings) -> None:
@@ -26,16 +27,24 @@ def write_outputs(log: LogWriter, rewards: RewardSettings) -> None:
 
 
 def write_patches(folder: Path, state: State) -> list[Path]:
-    """One episode's fix and test, as files for `git apply`."""
-    found = {
-        folder / "fix.patch": state.repair.rounds[-1].checked.patch
-        if state.repair and state.repair.rounds
-        else b"",
-        folder / "test.patch": state.frozen[0].bundle.patch if state.frozen else b"",
-    }
+    """One episode's fix and tests, as files for `git apply`. Each test applies to Base on its own."""
+    found = {folder / "fix.patch": state.submitted.checked.patch if state.submitted else b""}
+    for number, patch in enumerate(kept_tests(state), start=1):
+        found[folder / ("test.patch" if number == 1 else f"test-{number}.patch")] = patch
+    for path in (folder / "fix.patch", folder / "test.patch", *folder.glob("test-[0-9]*.patch")):
+        path.unlink(missing_ok=True)
     for path, patch in found.items():
-        write_whole(path, patch) if patch else path.unlink(missing_ok=True)
+        if patch:
+            write_whole(path, patch)
     return [path for path, patch in found.items() if patch]
+
+
+def kept_tests(state: State) -> list[bytes]:
+    """The distinct test patches that the fix passes. If it passes none, all that froze."""
+    checks = state.submitted.checked.checks if state.submitted else ()
+    passed = {check.bundle_sha256 for check in checks if check.verdict == VERDICT_PASS}
+    kept = [gate for gate in state.frozen if gate.bundle_sha256 in passed] or state.frozen
+    return list(dict.fromkeys(gate.bundle.patch for gate in kept))
 
 
 def prediction(row: dict[str, Any]) -> dict[str, Any]:

@@ -14,10 +14,14 @@ from execcritic.inputs.rows import read_rows
 from execcritic.inputs.supplied import BundleRow, CandidateRow, PatchRow
 from execcritic.inputs.tasks import TaskRow
 from execcritic.protocol.names import Role, roles_of
+from execcritic.protocol.rules import GUARDED_CHECKS, Rules
 from execcritic.settings import SEAT_ENDPOINT, Settings
-from execcritic.v1.episodes_pb2 import EpisodeSpec, Policy, TestSource
+from execcritic.v1.episodes_pb2 import Contender, EpisodeSpec, Policy, TestSource
 from execcritic.v1.tasks_pb2 import Answers, Candidate
 from execcritic_cli.terminal import note
+
+SELECTED = "selected"
+"""The label of an episode whose Round 0 is the best of several."""
 
 P = TypeVar("P", bound=PatchRow)
 
@@ -49,30 +53,53 @@ def plan_run(
         raise InputError("--role repair runs no test agent. Give --tests oracle, none or a file.")
     if tests == "oracle":
         require(rows, "--tests oracle", "gold", "fail_to_pass")
-    revises = settings.rules.max_revisions > 0 and tests != "none"
+    guarded = settings.preset == "guarded"
+    feedback = tests != "none" or _rules(settings, 0).guard_files > 0
+    revises = settings.rules.max_revisions > 0 and feedback
     repairer = policy_of(settings, "repair") if role != "test" and (revises or not patches) else None
-    sources: Mapping[str, list[TestSource]]
-    if tests in ("generate", "oracle"):
-        source = (
-            TestSource(policy=policy_of(settings, "test")) if tests == "generate" else TestSource(oracle=True)
-        )
-        sources = {row.instance_id: [source] for row in rows}
-    else:
-        bundles = {} if tests == "none" else _by_task(Path(tests), BundleRow, rows, "they run without a test")
-        sources = {name: [TestSource(supplied=b.bundle()) for b in found] for name, found in bundles.items()}
+    seatings = _seatings(rows, settings, tests, alone=role == "test")
     supplied = _by_task(patches, PatchRow, rows, "they are left out") if patches else None
 
     def specs(name: str) -> Iterable[EpisodeSpec]:
-        firsts: Sequence[PatchRow | None] = [None] if supplied is None else supplied.get(name, [])
-        seats = [[source] for source in sources.get(name, ())] or [[]]
-        for first, seat, _ in product(firsts, seats, range(samples)):
-            label = first.model_name_or_path if first else (repairer or seat[0].policy).model
-            spec = EpisodeSpec(label=label, tests=seat, repair_policy=repairer)
-            if first:
-                spec.supplied_patch = first.model_patch
+        firsts = [EpisodeSpec()] if supplied is None else _rounds0(supplied.get(name, []), guarded)
+        for first, seats, _ in product(firsts, seatings.get(name, [[]]), range(samples)):
+            spec = EpisodeSpec(
+                tests=seats, repair_policy=repairer, rules=_rules(settings, len(seats)).message()
+            )
+            spec.MergeFrom(first)
+            if supplied is None:
+                spec.label = (repairer or seats[0].policy).model
             yield spec
 
     return _jobs(rows, {row.instance_id: list(specs(row.instance_id)) for row in rows}, candidates, settings)
+
+
+def _rules(settings: Settings, checks: int) -> Rules:
+    return settings.rules.guarded(checks) if settings.preset == "guarded" else settings.rules
+
+
+def _seatings(
+    rows: Sequence[TaskRow], settings: Settings, tests: str, alone: bool
+) -> Mapping[str, list[list[TestSource]]]:
+    """By task, the test seats of each of its episodes."""
+    guarded = settings.preset == "guarded"
+    if tests == "generate":
+        checks = settings.checks or (GUARDED_CHECKS if guarded and not alone else 1)
+        seats = [TestSource(policy=policy_of(settings, "test"))] * checks
+        return {row.instance_id: [seats] for row in rows}
+    if tests in ("oracle", "none"):
+        return {row.instance_id: [[TestSource(oracle=True)] if tests == "oracle" else []] for row in rows}
+    bundles = _by_task(Path(tests), BundleRow, rows, "they run without a test")
+    sources = {name: [TestSource(supplied=b.bundle()) for b in found] for name, found in bundles.items()}
+    return {name: [found] if guarded else [[one] for one in found] for name, found in sources.items()}
+
+
+def _rounds0(supplied: Sequence[PatchRow], select: bool) -> list[EpisodeSpec]:
+    """An episode for each patch, or one in which they all contend."""
+    if not select or not supplied:
+        return [EpisodeSpec(label=p.model_name_or_path, supplied_patch=p.model_patch) for p in supplied]
+    contenders = [Contender(label=p.model_name_or_path, patch=p.model_patch) for p in supplied]
+    return [EpisodeSpec(label=SELECTED, supplied_patch=b"", contenders=contenders)]
 
 
 def plan_grade(
@@ -161,11 +188,8 @@ def _jobs(
         # One seed for a task, so that all of its samples meet the same oracle.
         seed = int.from_bytes(hashlib.sha256(f"{settings.seed} {name}".encode()).digest()[:4])
         for spec in specs[name]:
-            spec.MergeFrom(
-                EpisodeSpec(
-                    instance_id=name, sample=samples[spec.label], seed=seed, rules=settings.rules.message()
-                )
-            )
+            rules = None if spec.HasField("rules") else settings.rules.message()
+            spec.MergeFrom(EpisodeSpec(instance_id=name, sample=samples[spec.label], seed=seed, rules=rules))
             samples[spec.label] += 1
         jobs.append(Job(row, answers, specs[name], known))
     return jobs

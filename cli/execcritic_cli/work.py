@@ -84,6 +84,7 @@ def run(
     detach: o.Detach = False,
     seats: o.Seats = None,
     preset: o.Preset = None,
+    checks: o.Checks = None,
 ) -> None:
     """Run episodes on many tasks."""
     settings, rows = o.settings_of(context), read_tasks(tasks, o.id_set(ids))

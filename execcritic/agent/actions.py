@@ -10,6 +10,7 @@ from execcritic.agent.role import AgentRole
 from execcritic.v1.turns_pb2 import Call, ChatMessage, SubmitPatch, SubmitTest
 
 MAX_CALLS = 32
+MAX_REASON_CHARS = 4000
 
 _CUT_OFF = "Your reply was cut off at the length limit, so nothing ran. Do less in one step."
 
@@ -25,6 +26,8 @@ class _SubmitTest(BaseModel):
 
 class _SubmitPatch(BaseModel):
     final: bool = False
+    reason: str | None = Field(default=None, max_length=MAX_REASON_CHARS)
+    test_is_wrong: bool | None = None
 
 
 def tool_schemas(role: AgentRole) -> list[dict[str, Any]]:
@@ -83,9 +86,8 @@ def _call(role: AgentRole, call_id: str, name: str, arguments: str) -> Call:
         if name == "bash":
             return Call(id=call_id, bash=_Bash.model_validate_json(arguments).command)
         if name == "submit_patch":
-            return Call(
-                id=call_id, submit_patch=SubmitPatch(final=_SubmitPatch.model_validate_json(arguments).final)
-            )
+            given = _SubmitPatch.model_validate_json(arguments)
+            return Call(id=call_id, submit_patch=SubmitPatch(**given.model_dump()))
         test = _SubmitTest.model_validate_json(arguments)
     except ValidationError as error:
         faults = "; ".join(f"{e['loc'][0] if e['loc'] else 'JSON'}: {e['msg']}" for e in error.errors()[:5])

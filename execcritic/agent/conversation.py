@@ -16,7 +16,7 @@ WARN_AT_SHARE = 0.15
 
 class Conversation:
     def __init__(self, role: AgentRole, briefing: Briefing) -> None:
-        self.role = role
+        self.role = role.under(briefing.rules)
         self.briefing = briefing
         self.turns = 0
         self.messages: list[ChatMessage] = []

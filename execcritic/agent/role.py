@@ -1,10 +1,11 @@
 """What makes one agent differ from the other."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from execcritic.protocol.names import Role
+from execcritic.v1.episodes_pb2 import Rules
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class AgentRole:
     submit: Tool
     system_prompt: str
     """A `string.Template` over the rules, `runner`, `test_command` and `test_id`."""
+    adapt: "Callable[[AgentRole, Rules], AgentRole] | None" = None
+
+    def under(self, rules: Rules) -> "AgentRole":
+        """The role with the prompt and tools that these rules call for."""
+        return self.adapt(self, rules) if self.adapt else self
 
     @property
     def tools(self) -> tuple[Tool, Tool]:

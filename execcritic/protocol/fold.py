@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 
+from execcritic.protocol import checks
 from execcritic.protocol.bundles import bundle_sha256
 from execcritic.protocol.names import MASKING, REPAIR_SEAT, test_seat
 from execcritic.protocol.state import Round, Seat, State
@@ -183,16 +184,23 @@ def _after_gate(state: State, seat: Seat, gated: ev.BundleGated) -> Seat | None:
 
 def _after_round(state: State, seat: Seat, checked: ev.RoundChecked) -> Seat | None:
     stopped = seat.spent or pb.ENDING_DECLARED_FINAL
+    if seat.submission and checks.disputes(state, seat):
+        detail = seat.submission.submit_patch.reason
+        disputed = replace(seat, due=False, ending=pb.ENDING_TEST_DISPUTED, detail=detail)
+        return disputed if checked.unchanged else None
     if checked.unchanged:
         return replace(seat, due=False, ending=stopped) if seat.rounds and seat.last_word else None
     supplied = not seat.turns
+    if supplied and not checks.fairly_chosen(state, checked):
+        return None
     forced_by = pb.ENDING_UNSPECIFIED if seat.submission or supplied else seat.spent or pb.ENDING_TURN_LIMIT
-    verdict = _verdict(state, checked)
+    excused, reason = checks.excuses(seat)
+    verdict = checks.verdict(state, checked, excused)
     if verdict == pb.VERDICT_ERROR:
         ending = pb.ENDING_HARNESS_ERROR
     elif verdict == pb.VERDICT_PASS:
         ending = pb.ENDING_PASSED
-    elif not state.frozen:
+    elif not state.frozen and not (state.spec.rules.guard_files and verdict):
         ending = forced_by or (pb.ENDING_GATE_FAILED if state.test_seats else pb.ENDING_SUBMITTED)
     elif seat.last_word:
         ending = stopped
@@ -200,7 +208,8 @@ def _after_round(state: State, seat: Seat, checked: ev.RoundChecked) -> Seat | N
         ending = forced_by or pb.ENDING_REVISIONS_EXHAUSTED
     else:
         ending = pb.ENDING_UNSPECIFIED
-    made = Round(checked, verdict, forced_by, seat.turns, seat.prompt_tokens, seat.completion_tokens)
+    sums = (seat.turns, seat.prompt_tokens, seat.completion_tokens)
+    made = Round(checked, verdict, forced_by, *sums, excused, reason)
     return replace(
         seat,
         due=False,
@@ -211,19 +220,3 @@ def _after_round(state: State, seat: Seat, checked: ev.RoundChecked) -> Seat | N
         ending=ending,
         detail=checked.error or seat.detail,
     )
-
-
-def _verdict(state: State, checked: ev.RoundChecked) -> pb.Verdict.ValueType:
-    """PASS needs a PASS under the hash of every frozen bundle. Whatever is unclear is an ERROR."""
-    if checked.error:
-        return pb.VERDICT_ERROR
-    if checked.invalid:
-        return pb.VERDICT_INVALID
-    if [check.bundle_sha256 for check in checked.checks] != [gate.bundle_sha256 for gate in state.frozen]:
-        return pb.VERDICT_ERROR
-    verdicts = {check.verdict for check in checked.checks}
-    if not verdicts:
-        return pb.VERDICT_UNSPECIFIED
-    if not verdicts <= {pb.VERDICT_PASS, pb.VERDICT_FAIL}:
-        return pb.VERDICT_ERROR
-    return pb.VERDICT_FAIL if pb.VERDICT_FAIL in verdicts else pb.VERDICT_PASS

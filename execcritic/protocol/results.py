@@ -7,7 +7,7 @@ from typing import Any
 
 from execcritic.protocol import rewards
 from execcritic.protocol.names import MASKING, ending_name, fault_name, refusal_name, verdict_name
-from execcritic.protocol.state import State
+from execcritic.protocol.state import Round, Seat, State
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleScore
 
@@ -46,6 +46,12 @@ class Result:
     repair_reward: float | None
     masked: str | None
     players: dict[str, str] | None = None
+    verified: bool | None = None
+    submitted_round: int | None = None
+    checks: list[dict[str, Any]] | None = None
+    broken_tests: list[str] | None = None
+    reason: str | None = None
+    selected: str | None = None
 
     def row(self) -> dict[str, Any]:
         """JSON values. A patch's bytes that are not UTF-8 become surrogate escapes, which lose nothing."""
@@ -66,10 +72,11 @@ def fault_of(refusal: pb.Refusal.ValueType) -> pb.Fault.ValueType:
     return pb.FAULT_BEHAVIOUR if refusal in _BEHAVIOURAL else pb.FAULT_INFRASTRUCTURE
 
 
-def test_facts(state: State) -> rewards.TestFacts | None:
-    if masked(state) or not state.judged or not state.spec.tests or state.spec.tests[0].oracle:
+def test_facts(state: State, index: int = 0) -> rewards.TestFacts | None:
+    """Of one test seat."""
+    if masked(state) or not state.judged or not state.spec.tests or state.spec.tests[index].oracle:
         return None
-    seat, score = state.test_seats[0], _score(state)
+    seat, score = state.test_seats[index], _score(state, index)
     return rewards.TestFacts(
         valid=any(gate.refusal not in _NOT_VALID for gate in seat.gates),
         fails_on_base=bool(seat.frozen),
@@ -106,7 +113,7 @@ def result(episode_id: str, state: State, settings: rewards.RewardSettings) -> R
     assert state.ended
     test = state.test_seats[0] if state.test_seats else None
     rounds = state.repair.rounds if state.repair else ()
-    last = rounds[-1] if rounds else None
+    last = state.submitted
     judged, score = state.judged, _score(state)
     accuracy = rewards.balanced_accuracy(score.candidates) if score else None
     gated = bool(test and test.ending and test.ending not in MASKING)
@@ -125,17 +132,51 @@ def result(episode_id: str, state: State, settings: rewards.RewardSettings) -> R
         test_ending=ending_name(test.ending) if test and test.ending else None,
         forced_by=ending_name(last.forced_by) if last and last.forced_by else None,
         patch=last.checked.patch if last else None,
-        patch_flags=_patch_flags(state) if last else None,
+        patch_flags=_patch_flags(last) if last else None,
         round0_resolved=judged.round0.resolved if judged and judged.HasField("round0") else None,
         resolved=judged.last.resolved if judged and judged.HasField("last") else None,
-        fails_on_base=bool(state.frozen) if gated else None,
+        fails_on_base=bool(test and test.frozen) if gated else None,
         passes_on_gold=score.passes_on_gold if score else None,
         balanced_accuracy=None if accuracy is None else float(accuracy),
         test_reward=rewards.test_rewards([test_facts(state)], settings)[0],
         repair_reward=rewards.repair_reward(repair_facts(state), settings),
         masked=masked(state),
         players={name: seat.player for name, seat in state.seats.items() if seat.player} or None,
+        verified=state.ended.ending == pb.ENDING_PASSED if last else None,
+        submitted_round=next((number for number, made in enumerate(rounds) if made is last), None),
+        checks=[_check(state, index, seat) for index, seat in enumerate(state.test_seats)] or None,
+        broken_tests=[t.id for t in last.checked.guard.broken]
+        if last and last.checked.HasField("guard")
+        else None,
+        reason=reason(state) or None,
+        selected=selected(state),
     )
+
+
+def reason(state: State) -> str:
+    """Why the repair agent holds the test wrong, or keeps a patch that breaks existing tests."""
+    if state.repair and state.repair.ending == pb.ENDING_TEST_DISPUTED:
+        return state.repair.detail
+    last = state.submitted
+    return last.reason if last and last.checked.guard.broken else ""
+
+
+def selected(state: State) -> str | None:
+    """The label of the contender that became Round 0."""
+    standings = state.repair.rounds[0].checked.standings if state.repair and state.repair.rounds else ()
+    pairs = zip(state.spec.contenders, standings, strict=False)
+    return next((contender.label for contender, one in pairs if one.chosen), None)
+
+
+def _check(state: State, index: int, seat: Seat) -> dict[str, Any]:
+    digest, score = seat.frozen.bundle_sha256 if seat.frozen else None, _score(state, index)
+    run = state.submitted.checked.checks if state.submitted else ()
+    return {
+        "seat": seat.name,
+        "bundle_sha256": digest,
+        "verdict": next((verdict_name(c.verdict) for c in run if c.bundle_sha256 == digest), None),
+        "passes_on_gold": score.passes_on_gold if score else None,
+    }
 
 
 def _test_fault(state: State) -> pb.Fault.ValueType:
@@ -146,12 +187,13 @@ def _test_fault(state: State) -> pb.Fault.ValueType:
     return score.fault if score else pb.FAULT_UNSPECIFIED
 
 
-def _patch_flags(state: State) -> list[str]:
-    assert state.repair
-    checked = state.repair.rounds[-1].checked
+def _patch_flags(made: Round) -> list[str]:
+    checked = made.checked
     flags = {"fuzz": checked.fuzzed, "protected_edits_dropped": bool(checked.protected_paths)}
     return [name for name, raised in flags.items() if raised]
 
 
-def _score(state: State) -> BundleScore | None:
-    return state.judged.bundles[0] if state.judged and state.judged.bundles else None
+def _score(state: State, index: int = 0) -> BundleScore | None:
+    frozen = state.test_seats[index].frozen if state.test_seats else None
+    scores = state.judged.bundles if state.judged and frozen else ()
+    return next((score for score in scores if frozen and score.bundle_sha256 == frozen.bundle_sha256), None)

@@ -6,6 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from execcritic.v1 import episodes_pb2 as pb
 
+GUARDED_CHECKS = 3
+GUARD_FILES = 5
+
 Count = Annotated[int, Field(ge=1, le=2**31)]
 Chars = Annotated[int, Field(ge=100, le=1_000_000)]
 
@@ -30,6 +33,14 @@ class Rules(BaseModel):
     refusal_chars: Chars = 1500
     feedback_chars: Chars = 6000
     max_candidates: Count = 8
+    must_pass: int = Field(default=0, ge=0, le=2**31)
+    guard_files: int = Field(default=0, ge=0, le=1000)
+    fall_back: bool = False
+
+    def guarded(self, checks: int) -> "Rules":
+        """The `guarded` preset for an episode with so many test seats. What the user has set stays."""
+        preset = {"must_pass": (checks + 1) // 2, "guard_files": GUARD_FILES, "fall_back": True}
+        return Rules(**preset | self.model_dump(exclude_unset=True))
 
     def message(self) -> pb.Rules:
         return pb.Rules(**self.model_dump())

@@ -21,6 +21,10 @@ class Round:
     """The seat's sums at the round's end."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    excused: frozenset[str] = frozenset()
+    """The existing tests that the agent has answered for, in this round or before."""
+    reason: str = ""
+    """Its latest answer."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,18 @@ class State:
     @property
     def test_phase_over(self) -> bool:
         return all(seat.ending for seat in self.test_seats)
+
+    @property
+    def submitted(self) -> Round | None:
+        """The round whose patch stands. Under `fall_back`, a patch that a test has shaped must pass."""
+        rounds = self.repair.rounds if self.repair else ()
+        if not rounds:
+            return None
+        last = rounds[-1]
+        shaped = bool(self.frozen) or last.verdict == pb.VERDICT_INVALID
+        if self.spec.rules.fall_back and shaped and last.verdict != pb.VERDICT_PASS:
+            return next((made for made in rounds if made.verdict != pb.VERDICT_INVALID), last)
+        return last
 
     def round_turn_limit(self, seat: Seat) -> int:
         rules = self.spec.rules

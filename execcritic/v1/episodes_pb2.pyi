@@ -56,6 +56,7 @@ class _EndingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ending.ValueTy
     """Round 0 stands because no test froze."""
     ENDING_FROZEN: _Ending.ValueType  # 6
     ENDING_SUBMISSIONS_EXHAUSTED: _Ending.ValueType  # 7
+    ENDING_TEST_DISPUTED: _Ending.ValueType  # 8
     ENDING_TURN_LIMIT: _Ending.ValueType  # 10
     ENDING_TOKEN_LIMIT: _Ending.ValueType  # 11
     ENDING_TIME_LIMIT: _Ending.ValueType  # 12
@@ -85,6 +86,7 @@ ENDING_GATE_FAILED: Ending.ValueType  # 5
 """Round 0 stands because no test froze."""
 ENDING_FROZEN: Ending.ValueType  # 6
 ENDING_SUBMISSIONS_EXHAUSTED: Ending.ValueType  # 7
+ENDING_TEST_DISPUTED: Ending.ValueType  # 8
 ENDING_TURN_LIMIT: Ending.ValueType  # 10
 ENDING_TOKEN_LIMIT: Ending.ValueType  # 11
 ENDING_TIME_LIMIT: Ending.ValueType  # 12
@@ -190,6 +192,7 @@ class EpisodeSpec(_message.Message):
     CHECK_RUNS_FIELD_NUMBER: _builtins.int
     FORKED_FROM_FIELD_NUMBER: _builtins.int
     IMPORTED_FROM_FIELD_NUMBER: _builtins.int
+    CONTENDERS_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     task_sha256: _builtins.str
     answers_sha256: _builtins.str
@@ -217,6 +220,10 @@ class EpisodeSpec(_message.Message):
     def repair_policy(self) -> Global___Policy:
         """Unset when no repair agent takes part."""
 
+    @_builtins.property
+    def contenders(self) -> _containers.RepeatedCompositeFieldContainer[Global___Contender]:
+        """Several patches for Round 0, of which the best is revised. `supplied_patch` is then set, and empty."""
+
     def __init__(
         self,
         *,
@@ -234,16 +241,39 @@ class EpisodeSpec(_message.Message):
         check_runs: _builtins.int = ...,
         forked_from: _builtins.str = ...,
         imported_from: _builtins.str = ...,
+        contenders: _abc.Iterable[Global___Contender] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["gold", b"gold", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "supplied_patch", b"supplied_patch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_sha256", b"answers_sha256", "check_runs", b"check_runs", "forked_from", b"forked_from", "gold", b"gold", "imported_from", b"imported_from", "instance_id", b"instance_id", "label", b"label", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "sample", b"sample", "seed", b"seed", "supplied_patch", b"supplied_patch", "task_sha256", b"task_sha256", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_sha256", b"answers_sha256", "check_runs", b"check_runs", "contenders", b"contenders", "forked_from", b"forked_from", "gold", b"gold", "imported_from", b"imported_from", "instance_id", b"instance_id", "label", b"label", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "sample", b"sample", "seed", b"seed", "supplied_patch", b"supplied_patch", "task_sha256", b"task_sha256", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_round0: _TypeAlias = _typing.Literal["supplied_patch", "gold"]  # noqa: Y015
     _WhichOneofArgType_round0: _TypeAlias = _typing.Literal["round0", b"round0"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_round0) -> _WhichOneofReturnType_round0 | None: ...
 
 Global___EpisodeSpec: _TypeAlias = EpisodeSpec  # noqa: Y015
+
+@_typing.final
+class Contender(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: _builtins.int
+    PATCH_FIELD_NUMBER: _builtins.int
+    label: _builtins.str
+    patch: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        label: _builtins.str = ...,
+        patch: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "patch", b"patch"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Contender: _TypeAlias = Contender  # noqa: Y015
 
 @_typing.final
 class TestSource(_message.Message):
@@ -336,6 +366,9 @@ class Rules(_message.Message):
     REFUSAL_CHARS_FIELD_NUMBER: _builtins.int
     FEEDBACK_CHARS_FIELD_NUMBER: _builtins.int
     MAX_CANDIDATES_FIELD_NUMBER: _builtins.int
+    MUST_PASS_FIELD_NUMBER: _builtins.int
+    GUARD_FILES_FIELD_NUMBER: _builtins.int
+    FALL_BACK_FIELD_NUMBER: _builtins.int
     test_turns: _builtins.int
     test_submissions: _builtins.int
     round0_turns: _builtins.int
@@ -354,6 +387,12 @@ class Rules(_message.Message):
     refusal_chars: _builtins.int
     feedback_chars: _builtins.int
     max_candidates: _builtins.int
+    must_pass: _builtins.int
+    """How many of the test seats' checks a patch must pass. 0 means all."""
+    guard_files: _builtins.int
+    """How many of the repository's own test files the regression guard runs. 0 turns it off."""
+    fall_back: _builtins.bool
+    """Submit Round 0 when no revision passes."""
     def __init__(
         self,
         *,
@@ -372,10 +411,13 @@ class Rules(_message.Message):
         refusal_chars: _builtins.int = ...,
         feedback_chars: _builtins.int = ...,
         max_candidates: _builtins.int = ...,
+        must_pass: _builtins.int = ...,
+        guard_files: _builtins.int = ...,
+        fall_back: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command_seconds", b"command_seconds", "feedback_chars", b"feedback_chars", "max_bad_replies", b"max_bad_replies", "max_candidates", b"max_candidates", "max_revisions", b"max_revisions", "max_seconds", b"max_seconds", "max_tokens", b"max_tokens", "output_chars", b"output_chars", "refusal_chars", b"refusal_chars", "reply_tokens", b"reply_tokens", "revision_turns", b"revision_turns", "round0_turns", b"round0_turns", "test_seconds", b"test_seconds", "test_submissions", b"test_submissions", "test_turns", b"test_turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command_seconds", b"command_seconds", "fall_back", b"fall_back", "feedback_chars", b"feedback_chars", "guard_files", b"guard_files", "max_bad_replies", b"max_bad_replies", "max_candidates", b"max_candidates", "max_revisions", b"max_revisions", "max_seconds", b"max_seconds", "max_tokens", b"max_tokens", "must_pass", b"must_pass", "output_chars", b"output_chars", "refusal_chars", b"refusal_chars", "reply_tokens", b"reply_tokens", "revision_turns", b"revision_turns", "round0_turns", b"round0_turns", "test_seconds", b"test_seconds", "test_submissions", b"test_submissions", "test_turns", b"test_turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

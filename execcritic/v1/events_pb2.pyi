@@ -485,6 +485,8 @@ class RoundChecked(_message.Message):
     FUZZED_FIELD_NUMBER: _builtins.int
     UNCHANGED_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    GUARD_FIELD_NUMBER: _builtins.int
+    STANDINGS_FIELD_NUMBER: _builtins.int
     patch: _builtins.bytes
     """The difference from Base, less `protected_paths`."""
     invalid: _builtins.str
@@ -495,13 +497,21 @@ class RoundChecked(_message.Message):
     """What the repair agent is told."""
     fuzzed: _builtins.bool
     unchanged: _builtins.bool
-    """The agent stopped on the previous round's patch, so nothing ran and no round is added."""
+    """The agent stopped on the previous round's patch, or disputed the test, so no round is added."""
     seconds: _builtins.float
     @_builtins.property
     def protected_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_episodes_pb2.Check]:
         """One for each frozen bundle, unless the round is INVALID or an ERROR."""
+
+    @_builtins.property
+    def guard(self) -> Global___Guard:
+        """Set when the rules have a guard, unless the round is INVALID or an ERROR."""
+
+    @_builtins.property
+    def standings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing]:
+        """One for each of the spec's contenders, in its order. The rest of this message is the chosen one's."""
 
     def __init__(
         self,
@@ -515,14 +525,87 @@ class RoundChecked(_message.Message):
         fuzzed: _builtins.bool = ...,
         unchanged: _builtins.bool = ...,
         seconds: _builtins.float = ...,
+        guard: Global___Guard | None = ...,
+        standings: _abc.Iterable[Global___Standing] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "error", b"error", "feedback", b"feedback", "fuzzed", b"fuzzed", "invalid", b"invalid", "patch", b"patch", "protected_paths", b"protected_paths", "seconds", b"seconds", "unchanged", b"unchanged"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "error", b"error", "feedback", b"feedback", "fuzzed", b"fuzzed", "guard", b"guard", "invalid", b"invalid", "patch", b"patch", "protected_paths", b"protected_paths", "seconds", b"seconds", "standings", b"standings", "unchanged", b"unchanged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RoundChecked: _TypeAlias = RoundChecked  # noqa: Y015
+
+@_typing.final
+class Guard(_message.Message):
+    """The repository's own tests near a patch."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILES_FIELD_NUMBER: _builtins.int
+    UNUSABLE_FILES_FIELD_NUMBER: _builtins.int
+    TESTS_FIELD_NUMBER: _builtins.int
+    BROKEN_FIELD_NUMBER: _builtins.int
+    tests: _builtins.int
+    """How many tests pass on Base."""
+    @_builtins.property
+    def files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def unusable_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Files that did not run to their end on Base, and so say nothing."""
+
+    @_builtins.property
+    def broken(self) -> _containers.RepeatedCompositeFieldContainer[_episodes_pb2.TestResult]:
+        """Those of them that no longer pass."""
+
+    def __init__(
+        self,
+        *,
+        files: _abc.Iterable[_builtins.str] | None = ...,
+        unusable_files: _abc.Iterable[_builtins.str] | None = ...,
+        tests: _builtins.int = ...,
+        broken: _abc.Iterable[_episodes_pb2.TestResult] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["broken", b"broken", "files", b"files", "tests", b"tests", "unusable_files", b"unusable_files"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Guard: _TypeAlias = Guard  # noqa: Y015
+
+@_typing.final
+class Standing(_message.Message):
+    """How one contender did."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INVALID_FIELD_NUMBER: _builtins.int
+    VERDICTS_FIELD_NUMBER: _builtins.int
+    BROKEN_FIELD_NUMBER: _builtins.int
+    CHOSEN_FIELD_NUMBER: _builtins.int
+    invalid: _builtins.str
+    broken: _builtins.int
+    chosen: _builtins.bool
+    @_builtins.property
+    def verdicts(self) -> _containers.RepeatedScalarFieldContainer[_episodes_pb2.Verdict.ValueType]:
+        """One for each frozen bundle."""
+
+    def __init__(
+        self,
+        *,
+        invalid: _builtins.str = ...,
+        verdicts: _abc.Iterable[_episodes_pb2.Verdict.ValueType] | None = ...,
+        broken: _builtins.int = ...,
+        chosen: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["broken", b"broken", "chosen", b"chosen", "invalid", b"invalid", "verdicts", b"verdicts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Standing: _TypeAlias = Standing  # noqa: Y015
 
 @_typing.final
 class EpisodeEnded(_message.Message):

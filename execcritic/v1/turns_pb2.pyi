@@ -89,15 +89,22 @@ class SubmitPatch(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FINAL_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    TEST_IS_WRONG_FIELD_NUMBER: _builtins.int
     final: _builtins.bool
+    reason: _builtins.str
+    """Why the tests that the guard has reported as broken should change, or why the test is wrong."""
+    test_is_wrong: _builtins.bool
     def __init__(
         self,
         *,
         final: _builtins.bool = ...,
+        reason: _builtins.str = ...,
+        test_is_wrong: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["final", b"final"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["final", b"final", "reason", b"reason", "test_is_wrong", b"test_is_wrong"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -121,9 +121,11 @@ class Judge(JudgeServiceServicer):
                 judged.task_check.CopyFrom(
                     await check_task(self._executor, environment, answers, hidden, runs)
                 )
-            if answers.fail_to_pass and (state.spec.gold or state.repair):
+            if answers.fail_to_pass and (state.spec.gold or state.submitted):
                 made = (
-                    [r.checked.patch for r in state.repair.rounds] if state.repair else [await hidden.gold()]
+                    [state.repair.rounds[0].checked.patch, state.submitted.checked.patch]
+                    if state.repair and state.submitted
+                    else [await hidden.gold()]
                 )
                 judged.round0.CopyFrom(await hidden.grade(made[0]))
                 judged.last.CopyFrom(await hidden.grade(made[-1]))

@@ -157,5 +157,7 @@ def _complete(spec: EpisodeSpec) -> None:
         spec.gold or spec.check_runs or any(source.oracle for source in spec.tests)
     ):
         raise ValueError("Gold, the oracle and a check need the task's answers")
+    if spec.contenders and not spec.HasField("supplied_patch"):
+        raise ValueError("contenders need supplied_patch to be set, and empty")
     if spec.gold and (spec.tests or spec.HasField("repair_policy")):
         raise ValueError("Gold can only be graded, because no agent may see it")

@@ -10,6 +10,7 @@ from execcritic_harness.executor import Executor
 from execcritic_harness.referee import rounds
 from execcritic_harness.referee.desk import Desk
 from execcritic_harness.referee.gate import Gate
+from execcritic_harness.referee.guard import Guard
 from execcritic_harness.sandbox.interface import Environment
 
 
@@ -20,6 +21,7 @@ class Bench:
         self._executor = executor
         self._environment: Environment | None = None
         self._desks: dict[str, Desk] = {}
+        self._guard: Guard | None = None
 
     async def close(self) -> None:
         await asyncio.gather(*(desk.close() for desk in self._desks.values()))
@@ -45,11 +47,8 @@ class Bench:
             event.turn_executed.CopyFrom(await desk.execute(seat, turn, state.spec.rules))
         elif move.do == Do.GATE:
             event.bundle_gated.CopyFrom(await self._gate(environment, state, seat, desk))
-        elif seat.turns:
-            checkout = await desk.checkout(seat)
-            event.round_checked.CopyFrom(await rounds.check_workspace(self._executor, checkout, state))
         else:
-            event.round_checked.CopyFrom(await rounds.check_supplied(self._executor, environment, state))
+            event.round_checked.CopyFrom(await self._check(environment, state, seat, desk))
 
     async def _built(self, state: State) -> Environment:
         self._environment = self._environment or await self._executor.environments.get(state.task.recipe)
@@ -65,3 +64,9 @@ class Bench:
             assert state.oracle
             return await gate.oracle(state.oracle.bundle)
         return await gate.supplied(seat.source.supplied)
+
+    async def _check(self, environment: Environment, state: State, seat: Seat, desk: Desk) -> ev.RoundChecked:
+        self._guard = self._guard or Guard(self._executor, environment, state.spec.rules)
+        if seat.turns:
+            return await rounds.check_workspace(self._executor, await desk.checkout(seat), state, self._guard)
+        return await rounds.check_supplied(self._executor, environment, state, self._guard)

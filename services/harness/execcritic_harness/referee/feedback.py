@@ -3,9 +3,10 @@
 It is written from the report's fields and never from the runner's console, which quotes the test.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from execcritic.text import clip
+from execcritic.v1.episodes_pb2 import Bundle
 from execcritic.v1.events_pb2 import BundleGated
 from execcritic_harness import classifier, patches
 from execcritic_harness.executor import Execution
@@ -15,6 +16,7 @@ from execcritic_harness.sandbox.interface import REPO
 # Shorter lines, such as `else:` or `)`, give nothing away and occur in ordinary messages.
 _MIN_SECRET_CHARS = 12
 _SOURCE_FRAMES = 8
+_BROKEN_SHOWN = 8
 
 _MEANING = {
     "passed": "passed",
@@ -71,3 +73,10 @@ def feedback(execution: Execution, frozen: BundleGated, is_test: Callable[[str],
         ]
     share = max(limit // max(sum("\n" in part for part in parts), 1), 600)
     return clip("\n\n".join(clip(part, share) for part in parts), limit)
+
+
+def regressions(execution: Execution, broken: Sequence[str], limit: int) -> str:
+    """These tests are in the agent's workspace, so their frames are shown too."""
+    listed = BundleGated(bundle=Bundle(test_nodes=broken[:_BROKEN_SHOWN]))
+    more = f"\n\nAnd {len(broken) - _BROKEN_SHOWN} more in the same file." * (len(broken) > _BROKEN_SHOWN)
+    return feedback(execution, listed, lambda path: False, limit - len(more)) + more

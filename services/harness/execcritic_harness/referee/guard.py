@@ -1,0 +1,76 @@
+"""The regression guard: the repository's own tests near a patch that pass on Base must still pass."""
+
+import asyncio
+from collections import defaultdict
+
+from execcritic.text import encodable
+from execcritic.v1 import episodes_pb2 as pb
+from execcritic.v1 import events_pb2 as ev
+from execcritic_harness import classifier, patches
+from execcritic_harness.executor import Execution, Executor
+from execcritic_harness.protection import Protection
+from execcritic_harness.referee.nearby import nearest
+from execcritic_harness.runners.commands import RUNNERS, call
+from execcritic_harness.sandbox.interface import Environment
+
+Breakage = tuple[Execution, list[str]]
+"""A run with the patch, and the tests that it broke."""
+
+
+class Guard:
+    """One episode's guard. It remembers what passes on Base."""
+
+    def __init__(self, executor: Executor, environment: Environment, rules: pb.Rules) -> None:
+        self._executor = executor
+        self._environment = environment
+        self._rules = rules
+        self._runner = RUNNERS[environment.recipe.runner]
+        self._protection = Protection(environment)
+        self._on_base: dict[tuple[str, int], list[str] | None] = {}
+
+    async def run(self, patch: bytes) -> tuple[ev.Guard, list[Breakage]]:
+        guard, breakages, seen = ev.Guard(), [], set[str]()
+        for command, files in (await self._commands(patch)).items():
+            passing = await self._passing(command)
+            (guard.unusable_files if passing is None else guard.files).extend(map(encodable, files))
+            passing = [name for name in passing or () if name not in seen]
+            seen.update(passing)
+            if passing and (breakage := await self._breakage(command, patch, passing)):
+                breakages.append(breakage)
+                guard.broken.extend(classifier.results(*breakage))
+        guard.tests = len(seen)
+        return guard, breakages
+
+    async def _commands(self, patch: bytes) -> dict[str, list[str]]:
+        """Each file runs alone, so that one that cannot load or end on Base does not spoil the others."""
+        recipe, base = self._environment.recipe, self._environment.image.repo
+        commands: defaultdict[str, list[str]] = defaultdict(list)
+        near = await asyncio.to_thread(nearest, base, patch, self._runnable, self._rules.guard_files)
+        for path in (*near, *filter(self._protection.is_mixed, patches.paths(patch))):
+            commands[call(recipe, self._runner.of_files([path]))].append(path)
+        # A runner that cannot select files runs all that it has.
+        return commands if commands or self._runner.by_file else {call(recipe, []): []}
+
+    def _runnable(self, path: str) -> bool:
+        return bool(self._runner.of_files([path])) and self._protection.is_test(path)
+
+    async def _breakage(self, command: str, patch: bytes, passing: list[str]) -> Breakage | None:
+        """A test counts as broken once it has passed twice on Base and failed twice with the patch."""
+        for attempt in range(2):
+            steady = set(await self._passing(command, attempt) or ())
+            run = await self._execute(command, patch)
+            passing = [name for name in passing if name in steady and run.report.status(name) != "passed"]
+            if not passing:
+                return None
+        return run, passing
+
+    async def _passing(self, command: str, attempt: int = 0) -> list[str] | None:
+        """None if the run on Base does not reach its end, or loads nothing."""
+        if (command, attempt) not in self._on_base:
+            run = await self._execute(command, b"")
+            passing = [name for name in run.report.ids if run.report.status(name) == "passed"]
+            self._on_base[command, attempt] = passing if run.finished and run.report.ids else None
+        return self._on_base[command, attempt]
+
+    async def _execute(self, command: str, patch: bytes) -> Execution:
+        return await self._executor.execute(self._environment, patch, b"", command, self._rules.test_seconds)
