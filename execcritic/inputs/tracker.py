@@ -68,7 +68,7 @@ def _rows(path: Path) -> list[Placed]:
         if path.stat().st_size > MAX_JSON_CHARS:
             raise InputError(f"{path} is over {MAX_JSON_CHARS >> 30} GiB. Export it in parts.")
         text = path.read_text(encoding="utf-8-sig")
-        if "\0" in text[:100]:
+        if "\0" in text[:2]:
             raise UnicodeError
         if re.match(r"\s*(\{|\[\s*[\[{\]])", text):
             return [
@@ -163,7 +163,7 @@ def _ticket(row: object) -> Ticket:
             f"the issue needs a number such as 12 or a key such as ABC-12, and has {cited[:50]!r}"
         )
     pull = bool(row.get("pullrequest") or row.get("headrefname") or (in_url and in_url[1].startswith("pull")))
-    text = f"{title}\n\n{_flat(first(row, *_BODIES))}".replace("\r\n", "\n").strip()
+    text = f"{title}\n\n{_flat(first(row, *_BODIES))}".replace("\r\n", "\n").replace("\0", "").strip()
     return Ticket(cited, encodable(text), url, merge or pull)
 
 

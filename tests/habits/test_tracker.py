@@ -81,6 +81,15 @@ def test_a_bad_export_names_its_cause(tmp_path, data, said):
         read_tracker([tmp_path / "export"])
 
 
+def test_a_nul_pasted_into_an_issue_is_dropped(tmp_path):
+    (tmp_path / "a.csv").write_text("number,title,body\n1,Crash\0,It prints\0 this\n")
+    (tmp_path / "b.json").write_text(json.dumps([{"number": 2, "title": "Hang\0", "body": None}]))
+    assert [ticket.text for ticket in read_tracker([tmp_path]).values()] == [
+        "Crash\n\nIt prints this",
+        "Hang",
+    ]
+
+
 TICKETS = {
     ticket.key: ticket
     for ticket in (
