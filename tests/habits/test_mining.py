@@ -1,17 +1,16 @@
 import csv
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 
+from execcritic_cli.mining.history import History
 from execcritic_cli.mining.parts import parts_of
 from execcritic_cli.mining.statements import FROM_COMMIT
 from projects import PROJECTS
 from repositories import commit, git, untouched
 from support import CALC, PROJECT, SOURCE, TEST, WRONG, Script, read_rows, source_patch, write_rows
 
-ROOT = Path(__file__).parents[2]
 FIXED = CALC.replace("//", "/")
 
 
@@ -82,10 +81,17 @@ def test_every_part_of_gold_applies_and_none_is_the_whole(tmp_path):
     commit(tmp_path, "Start", {"a.py": "".join(lines), "b.py": "1\n"})
     commit(tmp_path, "All", {"a.py": "".join(["x\n", "y\n", *lines[:-1]]), "b.py": "2\n", "NEWS.md": "z\n"})
     parts = list(parts_of(git(tmp_path, "diff", "HEAD~").encode() + b"\n"))
-    assert [part.count(b"\n@@ ") for part in parts] == [2, 2, 2, 1, 1, 1]
+    assert [part.count(b"\n@@ ") for part in parts] == [3, 3, 3, 2, 2, 2]
+    assert all(b"NEWS.md" in part for part in parts)
     git(tmp_path, "checkout", "-q", "HEAD~")
     for part in parts:
         subprocess.run(["git", "apply", "--check"], cwd=tmp_path, input=part, check=True)
+
+
+def test_ranges_add_up(tmp_path):
+    shas = [commit(tmp_path, "Step", {"a": str(n)}) for n in range(4)]
+    found = History(tmp_path).commits([f"{shas[3]}^!", f"{shas[1]}^!", "HEAD~..HEAD"], 10)
+    assert [one.sha for one in found] == [shas[3], shas[1]]
 
 
 def test_bad_input_is_refused_before_anything_is_built(alone, tmp_path):

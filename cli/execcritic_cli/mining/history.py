@@ -59,11 +59,16 @@ class History:
             )
 
     def commits(self, revisions: Sequence[str], last: int) -> list[Commit]:
-        """Newest first. A merge stands for all that it brought in."""
-        try:
-            return self._log("--first-parent", f"--max-count={last}", "--end-of-options", *revisions)
-        except GitError as error:
-            raise InputError(f"git cannot list {' '.join(revisions)}: {error}. Check --commits.") from None
+        """Each range's, newest first. A merge stands for all that it brought in."""
+        found: dict[str, Commit] = {}
+        # Given to git together, one range would exclude the commits of an older one.
+        for revision in revisions:
+            try:
+                listed = self._log("--first-parent", f"--max-count={last}", "--end-of-options", revision)
+            except GitError as error:
+                raise InputError(f"git cannot list {revision}: {error}. Check --commits.") from None
+            found |= {commit.sha: commit for commit in listed}
+        return list(found.values())
 
     def merged(self, commit: Commit) -> list[Commit]:
         """What a merge brought in, oldest first."""

@@ -12,7 +12,11 @@ Piece = tuple[bytes, bytes]
 
 
 def parts_of(gold: bytes) -> Iterator[bytes]:
-    """The nearest misses first: all but one hunk, all but one file, one file, one hunk. Prose is left out."""
+    """The nearest misses first: all but one hunk, all but one file, one file, one hunk.
+
+    Each has all of Gold's prose, so that none is wrong only for the lack of a page.
+    """
+    prose = b"".join(section for path, section in patches.sections(gold) if is_prose(path))
     pieces: list[Piece] = []
     for path, section in patches.sections(gold):
         header, *hunks = re.split(rb"(?m)^(?=@@ )", section)
@@ -27,7 +31,7 @@ def parts_of(gold: bytes) -> Iterator[bytes]:
     ):
         if (part := _joined(chosen)) not in seen:
             seen.add(part)
-            yield part
+            yield prose + part
 
 
 def _joined(pieces: list[Piece]) -> bytes:

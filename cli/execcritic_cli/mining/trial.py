@@ -76,9 +76,9 @@ class Trial:
         )
 
     async def _on_gold(self, answers: Answers) -> Execution:
-        """One file that cannot load stops some runners, so such files are left out of the targets."""
+        """One file that is absent or cannot load stops some runners, so it is left out of the targets."""
         run = await self._run_gold(answers)
-        if run.report.broken and not _passed(run) and self._runner.by_file and len(answers.test_targets) > 1:
+        if not (run.limit or _passed(run)) and self._runner.by_file and len(answers.test_targets) > 1:
             usable = []
             for target in answers.test_targets:
                 alone = Answers(gold=answers.gold, test_patch=answers.test_patch, test_targets=[target])
