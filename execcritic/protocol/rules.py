@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from execcritic.v1 import episodes_pb2 as pb
 
 GUARDED_CHECKS = 3
-GUARD_FILES = 5
+_GUARDED = {"guard_files": 3, "guard_seconds": 60, "fall_back": True}
 
 Count = Annotated[int, Field(ge=1, le=2**31)]
 Chars = Annotated[int, Field(ge=100, le=1_000_000)]
@@ -35,11 +35,12 @@ class Rules(BaseModel):
     max_candidates: Count = 8
     must_pass: int = Field(default=0, ge=0, le=2**31)
     guard_files: int = Field(default=0, ge=0, le=1000)
+    guard_seconds: int = Field(default=0, ge=0, le=2**31)
     fall_back: bool = False
 
     def guarded(self, checks: int) -> "Rules":
         """The `guarded` preset for an episode with so many test seats. What the user has set stays."""
-        preset = {"must_pass": (checks + 1) // 2, "guard_files": GUARD_FILES, "fall_back": True}
+        preset = {"must_pass": (checks + 1) // 2, **_GUARDED}
         return Rules(**preset | self.model_dump(exclude_unset=True))
 
     def message(self) -> pb.Rules:

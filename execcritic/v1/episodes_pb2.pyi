@@ -369,6 +369,7 @@ class Rules(_message.Message):
     MUST_PASS_FIELD_NUMBER: _builtins.int
     GUARD_FILES_FIELD_NUMBER: _builtins.int
     FALL_BACK_FIELD_NUMBER: _builtins.int
+    GUARD_SECONDS_FIELD_NUMBER: _builtins.int
     test_turns: _builtins.int
     test_submissions: _builtins.int
     round0_turns: _builtins.int
@@ -393,6 +394,8 @@ class Rules(_message.Message):
     """How many of the repository's own test files the regression guard runs. 0 turns it off."""
     fall_back: _builtins.bool
     """Submit Round 0 when no revision passes."""
+    guard_seconds: _builtins.int
+    """The guard leaves out a file that takes longer than this on Base. 0 means test_seconds."""
     def __init__(
         self,
         *,
@@ -414,10 +417,11 @@ class Rules(_message.Message):
         must_pass: _builtins.int = ...,
         guard_files: _builtins.int = ...,
         fall_back: _builtins.bool = ...,
+        guard_seconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command_seconds", b"command_seconds", "fall_back", b"fall_back", "feedback_chars", b"feedback_chars", "guard_files", b"guard_files", "max_bad_replies", b"max_bad_replies", "max_candidates", b"max_candidates", "max_revisions", b"max_revisions", "max_seconds", b"max_seconds", "max_tokens", b"max_tokens", "must_pass", b"must_pass", "output_chars", b"output_chars", "refusal_chars", b"refusal_chars", "reply_tokens", b"reply_tokens", "revision_turns", b"revision_turns", "round0_turns", b"round0_turns", "test_seconds", b"test_seconds", "test_submissions", b"test_submissions", "test_turns", b"test_turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command_seconds", b"command_seconds", "fall_back", b"fall_back", "feedback_chars", b"feedback_chars", "guard_files", b"guard_files", "guard_seconds", b"guard_seconds", "max_bad_replies", b"max_bad_replies", "max_candidates", b"max_candidates", "max_revisions", b"max_revisions", "max_seconds", b"max_seconds", "max_tokens", b"max_tokens", "must_pass", b"must_pass", "output_chars", b"output_chars", "refusal_chars", b"refusal_chars", "reply_tokens", b"reply_tokens", "revision_turns", b"revision_turns", "round0_turns", b"round0_turns", "test_seconds", b"test_seconds", "test_submissions", b"test_submissions", "test_turns", b"test_turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,6 +13,9 @@ from execcritic_harness.referee.nearby import nearest
 from execcritic_harness.runners.commands import RUNNERS, call
 from execcritic_harness.sandbox.interface import Environment
 
+# A file that only just ends in time on Base must not count as broken by a patch.
+_SLACK = 3
+
 Breakage = tuple[Execution, list[str]]
 """A run with the patch, and the tests that it broke."""
 
@@ -73,4 +76,5 @@ class Guard:
         return self._on_base[command, attempt]
 
     async def _execute(self, command: str, patch: bytes) -> Execution:
-        return await self._executor.execute(self._environment, patch, b"", command, self._rules.test_seconds)
+        seconds = (self._rules.guard_seconds or self._rules.test_seconds) * (_SLACK if patch else 1)
+        return await self._executor.execute(self._environment, patch, b"", command, seconds)
