@@ -98,7 +98,7 @@ def _commands(role: AgentRole) -> typer.Typer:
         _tell(player_of(context).play(seat, BASH.name, {"command": text}, thought, wait))
 
     @commands.command(help=role.submit.description)
-    @_with_flags_of(role.submit)
+    @_with_flags_of(role.widest.submit)
     def submit(
         context: typer.Context,
         arguments: Annotated[
@@ -111,7 +111,7 @@ def _commands(role: AgentRole) -> typer.Typer:
         config: o.Config = None,
         **flags: Any,
     ) -> None:
-        given = arguments_of(role.submit, arguments, flags)
+        given = arguments_of(role.widest.submit, arguments, flags)
         _tell(player_of(context).play(seat, role.submit.name, given, thought, wait))
 
     @commands.command()
@@ -177,9 +177,20 @@ def _tell(
 ) -> None:
     """With a role, it adds how to act. It writes past the console, which would turn tabs into spaces."""
     answer = asyncio.run(move)
-    text = f"{answer.text}\n\n{_how_to_act(role, answer.seat_id, config)}" if role else answer.text
+    text = (
+        f"{answer.text}\n\n{_how_to_act(role.under(answer.rules), answer.seat_id, config)}"
+        if role
+        else answer.text
+    )
     sys.stdout.write(f"{plain(text).plain}\n")
     raise typer.Exit(0 if answer.done else 1)
+
+
+def _arguments(tool: Tool) -> str:
+    return "".join(
+        f"- {name} ({schema['type']}) {schema.get('description', '')}".rstrip() + "\n"
+        for name, schema in tool.parameters["properties"].items()
+    )
 
 
 def _how_to_act(role: AgentRole, seat_id: str, config: Path | None) -> str:
@@ -193,6 +204,7 @@ def _how_to_act(role: AgentRole, seat_id: str, config: Path | None) -> str:
         'Add --thought "..." to record why you take it.\n\n'
         f"bash: {BASH.description}\n{command('bash')} <<'END_OF_TURN'\n{BASH.example}\nEND_OF_TURN\n\n"
         f"{role.submit.name}: {role.submit.description}\n"
+        f"Its arguments are one JSON object:\n{_arguments(role.submit)}"
         f"{command('submit')} - <<'END_OF_TURN'\n{role.submit.example}\nEND_OF_TURN\n\n"
         f"If a turn has no answer yet, or its command was cut off, this fetches the answer at no cost:\n"
         f"{command('wait')}"

@@ -51,17 +51,7 @@ def arguments_of(tool: Tool, source: str | None, flags: Mapping[str, Any]) -> di
     for name, value in flags.items():
         if value:
             arguments[name] = read_object(value) if schemas[name].get("type") == "object" else value
-    require_known(tool, arguments)
     return arguments
-
-
-def require_known(tool: Tool, arguments: Mapping[str, Any]) -> None:
-    """A misspelt `final` must not pass for an ordinary submission."""
-    if unknown := [name for name in arguments if name not in tool.parameters["properties"]]:
-        known = ", ".join(tool.parameters["properties"])
-        raise InputError(
-            f"{tool.name} has no argument {unknown[0][:80]!r}, so nothing ran. It takes: {known}."
-        )
 
 
 def _named(source: str) -> str:

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from execcritic.agent.role import AgentRole, Tool
 from execcritic.errors import InputError, OperationalError
-from execcritic_cli.seat_input import require_known
 from execcritic_cli.seat_player import Answer, Player
 
 _THOUGHT = {"type": "string", "description": "Why you take this step. It is recorded with the turn."}
@@ -40,6 +39,8 @@ _OWN: dict[str, tuple[str, type[_Nothing]]] = {
 class SeatServer:
     def __init__(self, role: AgentRole, player: Player, name: str, which: str, wait: float) -> None:
         self._role = role
+        self._tools = role.widest.tools
+        """Clients list them before a seat is taken, and may never ask again."""
         self._player = player
         self._name = name
         self._which = which
@@ -66,7 +67,7 @@ class SeatServer:
             types.Tool(name=name, description=text, input_schema=model.model_json_schema())
             for name, (text, model) in _OWN.items()
         ]
-        return types.ListToolsResult(tools=[*own, *map(_offered, self._role.tools)])
+        return types.ListToolsResult(tools=[*own, *map(_offered, self._tools)])
 
     async def _call(
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
@@ -88,13 +89,12 @@ class SeatServer:
             return await player.seats()
         if isinstance(given, _Take):
             answer = await player.take(given.which or self._which, self._name)
-            self._seat_id = answer.seat_id
+            self._seat_id, self._tools = answer.seat_id, self._role.under(answer.rules).tools
             return Answer(f"You hold seat {answer.seat_id}.\n\n{answer.text}")
         if not (seat := self._seat_id or self._which):
             raise InputError("you hold no seat. Call take_seat, with its id to go on in one that you held.")
         if tool:
             thought = str(arguments.pop("thought", None) or "")
-            require_known(tool, arguments)
             return await player.play(seat, name, arguments, thought, self._wait)
         if name == "leave_seat":
             return await player.leave(seat)

@@ -5,7 +5,7 @@ import json
 import secrets
 import time
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from execcritic.errors import InputError
 from execcritic.protocol.names import MASKING, Role, ending_name, names_seat
@@ -22,8 +22,9 @@ CALL_SECONDS = 40
 _STATES = {api.OpenSeat.STATE_YOUR_TURN: "waits for its player", api.OpenSeat.STATE_WORKING: "working"}
 _ENDINGS = {
     pb.ENDING_FROZEN: "Your test was accepted and is frozen.",
-    pb.ENDING_PASSED: "Verdict: PASS. Your patch passes the frozen test.",
-    pb.ENDING_DECLARED_FINAL: "Your patch is recorded as final.",
+    pb.ENDING_PASSED: "Verdict: PASS.",
+    pb.ENDING_DECLARED_FINAL: "Your final patch did not pass.",
+    pb.ENDING_TEST_DISPUTED: "Your objection is recorded, and your first valid patch stands as unverified.",
     pb.ENDING_SUBMITTED: "Your patch is recorded. This episode has no test to check it with.",
     pb.ENDING_GATE_FAILED: "Your patch is recorded. No test was accepted, so there is no feedback.",
     pb.ENDING_REVISIONS_EXHAUSTED: "Your last patch did not pass, and no revisions are left.",
@@ -37,6 +38,8 @@ class Answer:
     seat_id: str = ""
     done: bool = True
     """False if the call was not run, or has no answer yet."""
+    rules: pb.Rules = field(default_factory=pb.Rules)
+    """Given with the prompt."""
 
 
 class Player:
@@ -146,7 +149,9 @@ class Player:
         seat, parts = view.seat, [_words(message) for message in view.messages]
         working, ticket.closed = seat.state == api.OpenSeat.STATE_WORKING, bool(seat.ending)
         if working:
-            held_up = " A patch is checked only once the test is frozen." if self._role == "repair" else ""
+            held_up = (
+                " A patch is checked only once the test agents have ended." if self._role == "repair" else ""
+            )
             parts.append(f"Your last turn has no answer yet.{held_up} Use `wait` until it has one.")
         else:
             ticket.turn = seat.turn
@@ -157,7 +162,7 @@ class Player:
                 f"{said} The seat is closed ({ending_name(seat.ending)}), and your work is done.".lstrip()
             )
         self._tickets.save(ticket)
-        return Answer("\n\n".join(parts), seat.id, done=not working)
+        return Answer("\n\n".join(parts), seat.id, done=not working, rules=view.rules)
 
 
 async def _waiting(

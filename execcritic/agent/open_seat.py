@@ -6,6 +6,7 @@ import json
 
 from execcritic.agent.actions import read_calls, tool_schemas
 from execcritic.agent.chat import request_message
+from execcritic.agent.role import Tool
 from execcritic.agent.seats import Seats
 from execcritic.agent.turn import estimated_usage
 from execcritic.bus.dispatcher import Inbox
@@ -68,6 +69,7 @@ class OpenSeat:
         view, conversation = api.SeatView(seat=self.summary()), self._conversation
         if whole:
             view.messages.extend(conversation.messages)
+            view.rules.CopyFrom(conversation.briefing.rules)
             view.tools = json.dumps(tool_schemas(conversation.role))
         if asked := self.asked:
             view.messages.extend(conversation.inputs(asked.observed))
@@ -85,15 +87,18 @@ class OpenSeat:
         if len(request.arguments) + len(request.thought) > MAX_TURN_CHARS:
             raise InputError(f"a turn may hold {MAX_TURN_CHARS:,} characters. Do less in one step.")
         role = self._conversation.role
-        call = ToolCall(id=f"c{request.turn:04d}0000", name=request.tool, arguments=request.arguments or "{}")
+        call = ToolCall(
+            id=f"c{request.turn:04d}0000", name=request.tool, arguments=request.arguments.strip() or "{}"
+        )
         reply = ChatMessage(role="assistant", content=request.thought, tool_calls=[call])
         read = read_calls(role, reply, text_form=False, cut_off=False)[0]
-        if self._conversation.briefing.policy.text_actions and not read.malformed:
+        if read.malformed:
+            raise InputError(read.malformed)
+        _require_known(next(tool for tool in role.tools if tool.name == call.name), call.arguments)
+        if self._conversation.briefing.policy.text_actions:
             # A fork keeps the form of the conversation that it continues.
             action = f"<{call.name}>\n{read.bash or call.arguments}\n</{call.name}>"
             reply = ChatMessage(role="assistant", content=f"{request.thought}\n{action}".lstrip())
-        if read.malformed:
-            raise InputError(read.malformed)
         return reply
 
     def move(self, reply: ChatMessage) -> Event:
@@ -120,6 +125,16 @@ class OpenSeat:
         role, text_form = conversation.role, conversation.briefing.policy.text_actions
         made, given = (read_calls(role, one, text_form, False) for one in (conversation.messages[-1], reply))
         return made == given
+
+
+def _require_known(tool: Tool, arguments: str) -> None:
+    """A misspelt `final`, or an argument that these rules lack, must not pass for an ordinary submission."""
+    known = tool.parameters["properties"]
+    for name, value in json.loads(arguments).items():
+        if value and name not in known:
+            raise InputError(
+                f"{tool.name} has no argument {name[:80]!r} here. Nothing ran. Use: {', '.join(known)}."
+            )
 
 
 def _digest(ticket: str) -> bytes:

@@ -41,5 +41,10 @@ class AgentRole:
         return self.adapt(self, rules) if self.adapt else self
 
     @property
+    def widest(self) -> "AgentRole":
+        """With every argument that some rules offer, for a client that has no seat yet."""
+        return self.under(Rules(guard_files=1, fall_back=True))
+
+    @property
     def tools(self) -> tuple[Tool, Tool]:
         return BASH, self.submit

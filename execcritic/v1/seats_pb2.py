@@ -26,7 +26,7 @@ from execcritic.v1 import episodes_pb2 as execcritic_dot_v1_dot_episodes__pb2
 from execcritic.v1 import turns_pb2 as execcritic_dot_v1_dot_turns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65xeccritic/v1/seats.proto\x12\rexeccritic.v1\x1a\x1c\x65xeccritic/v1/episodes.proto\x1a\x19\x65xeccritic/v1/turns.proto\"\x85\x02\n\x08OpenSeat\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nepisode_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06player\x18\x04 \x01(\t\x12,\n\x05state\x18\x05 \x01(\x0e\x32\x1d.execcritic.v1.OpenSeat.State\x12\x0c\n\x04turn\x18\x06 \x01(\r\x12%\n\x06\x65nding\x18\x07 \x01(\x0e\x32\x15.execcritic.v1.Ending\"X\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTATE_YOUR_TURN\x10\x01\x12\x11\n\rSTATE_WORKING\x10\x02\x12\x10\n\x0cSTATE_CLOSED\x10\x03\"\x93\x01\n\x08SeatView\x12%\n\x04seat\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.OpenSeat\x12,\n\x08messages\x18\x02 \x03(\x0b\x32\x1a.execcritic.v1.ChatMessage\x12#\n\x04left\x18\x03 \x01(\x0b\x32\x15.execcritic.v1.Budget\x12\r\n\x05tools\x18\x04 \x01(\t\" \n\x10ListSeatsRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\";\n\x11ListSeatsResponse\x12&\n\x05seats\x18\x01 \x03(\x0b\x32\x17.execcritic.v1.OpenSeat\"]\n\x0fTakeSeatRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\r\n\x05which\x18\x02 \x01(\t\x12\x0e\n\x06player\x18\x03 \x01(\t\x12\x0e\n\x06ticket\x18\x04 \x01(\t\x12\r\n\x05\x66orce\x18\x05 \x01(\x08\"9\n\x10TakeSeatResponse\x12%\n\x04view\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.SeatView\"W\n\x0fReadSeatRequest\x12\x0f\n\x07seat_id\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\r\n\x05whole\x18\x03 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\x01\"9\n\x10ReadSeatResponse\x12%\n\x04view\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.SeatView\"\x88\x01\n\x0fPlayTurnRequest\x12\x0f\n\x07seat_id\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\x0c\n\x04turn\x18\x03 \x01(\r\x12\x0c\n\x04tool\x18\x04 \x01(\t\x12\x11\n\targuments\x18\x05 \x01(\t\x12\x0f\n\x07thought\x18\x06 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x07 \x01(\x01\"I\n\x10PlayTurnResponse\x12%\n\x04view\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.SeatView\x12\x0e\n\x06played\x18\x02 \x01(\x08\"3\n\x10LeaveSeatRequest\x12\x0f\n\x07seat_id\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\t\"\x13\n\x11LeaveSeatResponse2\x94\x03\n\x0bSeatService\x12N\n\tListSeats\x12\x1f.execcritic.v1.ListSeatsRequest\x1a .execcritic.v1.ListSeatsResponse\x12K\n\x08TakeSeat\x12\x1e.execcritic.v1.TakeSeatRequest\x1a\x1f.execcritic.v1.TakeSeatResponse\x12K\n\x08ReadSeat\x12\x1e.execcritic.v1.ReadSeatRequest\x1a\x1f.execcritic.v1.ReadSeatResponse\x12K\n\x08PlayTurn\x12\x1e.execcritic.v1.PlayTurnRequest\x1a\x1f.execcritic.v1.PlayTurnResponse\x12N\n\tLeaveSeat\x12\x1f.execcritic.v1.LeaveSeatRequest\x1a .execcritic.v1.LeaveSeatResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65xeccritic/v1/seats.proto\x12\rexeccritic.v1\x1a\x1c\x65xeccritic/v1/episodes.proto\x1a\x19\x65xeccritic/v1/turns.proto\"\x85\x02\n\x08OpenSeat\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nepisode_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06player\x18\x04 \x01(\t\x12,\n\x05state\x18\x05 \x01(\x0e\x32\x1d.execcritic.v1.OpenSeat.State\x12\x0c\n\x04turn\x18\x06 \x01(\r\x12%\n\x06\x65nding\x18\x07 \x01(\x0e\x32\x15.execcritic.v1.Ending\"X\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTATE_YOUR_TURN\x10\x01\x12\x11\n\rSTATE_WORKING\x10\x02\x12\x10\n\x0cSTATE_CLOSED\x10\x03\"\xb8\x01\n\x08SeatView\x12%\n\x04seat\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.OpenSeat\x12,\n\x08messages\x18\x02 \x03(\x0b\x32\x1a.execcritic.v1.ChatMessage\x12#\n\x04left\x18\x03 \x01(\x0b\x32\x15.execcritic.v1.Budget\x12\r\n\x05tools\x18\x04 \x01(\t\x12#\n\x05rules\x18\x05 \x01(\x0b\x32\x14.execcritic.v1.Rules\" \n\x10ListSeatsRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\";\n\x11ListSeatsResponse\x12&\n\x05seats\x18\x01 \x03(\x0b\x32\x17.execcritic.v1.OpenSeat\"]\n\x0fTakeSeatRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\r\n\x05which\x18\x02 \x01(\t\x12\x0e\n\x06player\x18\x03 \x01(\t\x12\x0e\n\x06ticket\x18\x04 \x01(\t\x12\r\n\x05\x66orce\x18\x05 \x01(\x08\"9\n\x10TakeSeatResponse\x12%\n\x04view\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.SeatView\"W\n\x0fReadSeatRequest\x12\x0f\n\x07seat_id\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\r\n\x05whole\x18\x03 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\x01\"9\n\x10ReadSeatResponse\x12%\n\x04view\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.SeatView\"\x88\x01\n\x0fPlayTurnRequest\x12\x0f\n\x07seat_id\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\x0c\n\x04turn\x18\x03 \x01(\r\x12\x0c\n\x04tool\x18\x04 \x01(\t\x12\x11\n\targuments\x18\x05 \x01(\t\x12\x0f\n\x07thought\x18\x06 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x07 \x01(\x01\"I\n\x10PlayTurnResponse\x12%\n\x04view\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.SeatView\x12\x0e\n\x06played\x18\x02 \x01(\x08\"3\n\x10LeaveSeatRequest\x12\x0f\n\x07seat_id\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\t\"\x13\n\x11LeaveSeatResponse2\x94\x03\n\x0bSeatService\x12N\n\tListSeats\x12\x1f.execcritic.v1.ListSeatsRequest\x1a .execcritic.v1.ListSeatsResponse\x12K\n\x08TakeSeat\x12\x1e.execcritic.v1.TakeSeatRequest\x1a\x1f.execcritic.v1.TakeSeatResponse\x12K\n\x08ReadSeat\x12\x1e.execcritic.v1.ReadSeatRequest\x1a\x1f.execcritic.v1.ReadSeatResponse\x12K\n\x08PlayTurn\x12\x1e.execcritic.v1.PlayTurnRequest\x1a\x1f.execcritic.v1.PlayTurnResponse\x12N\n\tLeaveSeat\x12\x1f.execcritic.v1.LeaveSeatRequest\x1a .execcritic.v1.LeaveSeatResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,27 +38,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OPENSEAT_STATE']._serialized_start=275
   _globals['_OPENSEAT_STATE']._serialized_end=363
   _globals['_SEATVIEW']._serialized_start=366
-  _globals['_SEATVIEW']._serialized_end=513
-  _globals['_LISTSEATSREQUEST']._serialized_start=515
-  _globals['_LISTSEATSREQUEST']._serialized_end=547
-  _globals['_LISTSEATSRESPONSE']._serialized_start=549
-  _globals['_LISTSEATSRESPONSE']._serialized_end=608
-  _globals['_TAKESEATREQUEST']._serialized_start=610
-  _globals['_TAKESEATREQUEST']._serialized_end=703
-  _globals['_TAKESEATRESPONSE']._serialized_start=705
-  _globals['_TAKESEATRESPONSE']._serialized_end=762
-  _globals['_READSEATREQUEST']._serialized_start=764
-  _globals['_READSEATREQUEST']._serialized_end=851
-  _globals['_READSEATRESPONSE']._serialized_start=853
-  _globals['_READSEATRESPONSE']._serialized_end=910
-  _globals['_PLAYTURNREQUEST']._serialized_start=913
-  _globals['_PLAYTURNREQUEST']._serialized_end=1049
-  _globals['_PLAYTURNRESPONSE']._serialized_start=1051
-  _globals['_PLAYTURNRESPONSE']._serialized_end=1124
-  _globals['_LEAVESEATREQUEST']._serialized_start=1126
-  _globals['_LEAVESEATREQUEST']._serialized_end=1177
-  _globals['_LEAVESEATRESPONSE']._serialized_start=1179
-  _globals['_LEAVESEATRESPONSE']._serialized_end=1198
-  _globals['_SEATSERVICE']._serialized_start=1201
-  _globals['_SEATSERVICE']._serialized_end=1605
+  _globals['_SEATVIEW']._serialized_end=550
+  _globals['_LISTSEATSREQUEST']._serialized_start=552
+  _globals['_LISTSEATSREQUEST']._serialized_end=584
+  _globals['_LISTSEATSRESPONSE']._serialized_start=586
+  _globals['_LISTSEATSRESPONSE']._serialized_end=645
+  _globals['_TAKESEATREQUEST']._serialized_start=647
+  _globals['_TAKESEATREQUEST']._serialized_end=740
+  _globals['_TAKESEATRESPONSE']._serialized_start=742
+  _globals['_TAKESEATRESPONSE']._serialized_end=799
+  _globals['_READSEATREQUEST']._serialized_start=801
+  _globals['_READSEATREQUEST']._serialized_end=888
+  _globals['_READSEATRESPONSE']._serialized_start=890
+  _globals['_READSEATRESPONSE']._serialized_end=947
+  _globals['_PLAYTURNREQUEST']._serialized_start=950
+  _globals['_PLAYTURNREQUEST']._serialized_end=1086
+  _globals['_PLAYTURNRESPONSE']._serialized_start=1088
+  _globals['_PLAYTURNRESPONSE']._serialized_end=1161
+  _globals['_LEAVESEATREQUEST']._serialized_start=1163
+  _globals['_LEAVESEATREQUEST']._serialized_end=1214
+  _globals['_LEAVESEATRESPONSE']._serialized_start=1216
+  _globals['_LEAVESEATRESPONSE']._serialized_end=1235
+  _globals['_SEATSERVICE']._serialized_start=1238
+  _globals['_SEATSERVICE']._serialized_end=1642
 # @@protoc_insertion_point(module_scope)

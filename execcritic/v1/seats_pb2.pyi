@@ -90,6 +90,7 @@ class SeatView(_message.Message):
     MESSAGES_FIELD_NUMBER: _builtins.int
     LEFT_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
     tools: _builtins.str
     """With the whole conversation: the JSON of the role's tools, in OpenAI's form."""
     @_builtins.property
@@ -100,6 +101,10 @@ class SeatView(_message.Message):
 
     @_builtins.property
     def left(self) -> _turns_pb2.Budget: ...
+    @_builtins.property
+    def rules(self) -> _episodes_pb2.Rules:
+        """With the whole conversation, too. The tools and the prompt follow from them."""
+
     def __init__(
         self,
         *,
@@ -107,10 +112,11 @@ class SeatView(_message.Message):
         messages: _abc.Iterable[_turns_pb2.ChatMessage] | None = ...,
         left: _turns_pb2.Budget | None = ...,
         tools: _builtins.str = ...,
+        rules: _episodes_pb2.Rules | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["left", b"left", "seat", b"seat"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["left", b"left", "rules", b"rules", "seat", b"seat"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["left", b"left", "messages", b"messages", "seat", b"seat", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["left", b"left", "messages", b"messages", "rules", b"rules", "seat", b"seat", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -18,7 +18,6 @@ from execcritic.v1 import seats_pb2 as api
 from execcritic.v1.seats_pb2_grpc import SeatServiceStub
 from execcritic_cli.seat_input import MAX_BYTES, arguments_of, read_text
 from execcritic_cli.stack import processes
-from execcritic_repair_agent.role import ROLE as REPAIR
 from execcritic_test_agent.role import ROLE as TEST_ROLE
 from support import (
     COMMAND,
@@ -97,11 +96,11 @@ def test_the_shell_and_mcp_play_an_episode_that_is_scored_and_teaches(cli, begin
             tools = {tool.name: tool for tool in (await client.list_tools()).tools}
             assert "submit_test" not in tools
             offered = tools["submit_patch"].input_schema["properties"]
-            assert offered.keys() == {"thought", *REPAIR.submit.parameters["properties"]}
+            assert offered.keys() == {"thought", "final", "reason", "test_is_wrong"}
             assert "take_seat" in await call("bash", error=True, command="ls")
             assert re.search(r"seats-1 +repair +turn 0 +free", await call("list_seats"))
             assert ISSUE in await call("take_seat", which="seats-1")
-            assert "no argument 'finl'" in await call("submit_patch", error=True, finl=True)
+            assert "no argument 'test_is_wrong'" in await call("submit_patch", error=True, test_is_wrong=True)
             await call("bash", command=f"echo '# a try' >> {SOURCE}")
             await call("wait")
             assert "no answer yet" in await call("submit_patch")
@@ -247,9 +246,8 @@ def test_a_command_is_read_as_editors_save_it(tmp_path, data, text):
         (b"[]", "must hold a JSON object"),
         (b"\xe9", "not UTF-8"),
         (b" " * (MAX_BYTES + 1), "over 1 MiB"),
-        (b'{"entrypoint": "x"}', "no argument 'entrypoint'"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_bad_arguments_are_named_before_anything_is_sent(tmp_path, data, fault):
     (tmp_path / "arguments").write_bytes(data)
