@@ -16,6 +16,7 @@ from execcritic.protocol.names import REPAIR_SEAT, Role, role_of
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.state import State
 from execcritic.rollouts import Rollout, RolloutLog, turns_in
+from execcritic.v1.episodes_pb2 import ENDING_TEST_DISPUTED
 from execcritic.v1.events_pb2 import Event, TurnTaken
 
 STEP_KINDS = (
@@ -100,7 +101,11 @@ class Episode:
         if state.spec.imported_from and not state.judged:
             return not state.seats[seat].detail
         if seat == REPAIR_SEAT:
-            return bool(state.judged and state.judged.last.resolved)
+            if not (state.judged and state.judged.last.resolved):
+                return False
+            # A fall-back that saved the episode from its revisions is not the agent's doing.
+            repair = state.seats[seat]
+            return repair.ending == ENDING_TEST_DISPUTED or state.submitted is repair.rounds[-1]
         frozen = state.seats[seat].frozen
         scores = state.judged.bundles if state.judged else ()
         return any(frozen and s.bundle_sha256 == frozen.bundle_sha256 and s.passes_on_gold for s in scores)

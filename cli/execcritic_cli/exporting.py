@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from execcritic.analysis.summaries import summarise, test_rewards
+from execcritic.analysis.summaries import seat_rewards
 from execcritic.errors import InputError, OperationalError
 from execcritic.logs import Episode, Log
 from execcritic.protocol.names import Role, role_of
 from execcritic.rollouts import write_lines
 from execcritic.settings import Settings
 from execcritic_cli.formats import atif
-from execcritic_cli.outputs import frozen_tests, prediction
+from execcritic_cli.outputs import frozen_tests, kept_tests, prediction
 
 Json = dict[str, Any]
 
@@ -57,15 +57,10 @@ class Export:
     def _episodes(self) -> Iterator[Episode]:
         return (one for log in self.logs for one in log if self.sample in (None, one.state.spec.sample))
 
-    def _test_rewards(self) -> dict[str, float]:
+    def _test_rewards(self) -> dict[tuple[str, str], float]:
         """A test's reward depends on its group, so it takes a pass of its own."""
-        return {
-            name: reward
-            for log in (self.logs if "test" in self.roles else ())
-            for name, reward in test_rewards(
-                (summarise(e, self.settings) for e in log), self.settings.rewards
-            ).items()
-        }
+        logs = self.logs if "test" in self.roles else ()
+        return {key: r for log in logs for key, r in seat_rewards(log, self.settings.rewards).items()}
 
     def _parquet(self, path: Path) -> int:
         from execcritic_cli.formats import parquet
@@ -85,6 +80,7 @@ class Export:
                         "episode_id": episode.id,
                         "instance_id": episode.state.spec.instance_id,
                         "role": role_of(name),
+                        "player": seat.player,
                     }
                 elif seat.turns and role_of(name) in self.roles:
                     self.left_out["it did not succeed; --all takes it"] += 1
@@ -92,7 +88,8 @@ class Export:
     def _atif(self) -> Iterator[Json]:
         rewards = self._test_rewards()
         for episode in self._episodes():
-            result = episode.result(self.settings.rewards).row() | {"test_reward": rewards.get(episode.id)}
+            result = episode.result(self.settings.rewards).row()
+            result["test_reward"] = rewards.get((episode.id, "test-0"), result["test_reward"])
             if trajectory := atif.write(episode, self.roles, result):
                 yield trajectory
             else:
@@ -108,7 +105,8 @@ class Export:
 
     def _swt(self) -> Iterator[Json]:
         for episode in self._episodes():
-            if test := next(iter(frozen_tests(episode.state)), None):
+            kept = [patch.decode(errors="surrogateescape") for patch in kept_tests(episode.state)]
+            if test := next((t for t in frozen_tests(episode.state) if t["model_patch"] in kept), None):
                 self.instances[test["instance_id"]] += 1
                 yield {key: test[key] for key in ("instance_id", "model_name_or_path", "model_patch")}
             else:

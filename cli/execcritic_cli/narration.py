@@ -1,17 +1,16 @@
 """Events in words, for live progress and for `show`."""
 
 import textwrap
-from collections import Counter
 from collections.abc import Iterator
 
 from rich.text import Text
 
-from execcritic.protocol.names import MASKING, ending_name, fault_name, refusal_name, role_of, verdict_name
-from execcritic.protocol.results import fault_of, result
+from execcritic.protocol.names import MASKING, ending_name, role_of
+from execcritic.protocol.results import result
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.state import State
-from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
+from execcritic_cli.rulings import Line, gate_lines, judge_lines, round_lines, standing_lines
 from execcritic_cli.terminal import plain
 
 BRIEF_CHARS = 90
@@ -20,15 +19,14 @@ BRIEF_LINES = 12
 _WHO_STYLE = {"test": "cyan", "repair": "magenta", "harness": "bold", "judge": "bold"}
 _DIFF_STYLE = {r"\+": "green", "-": "red", "@@": "cyan"}
 
-Line = tuple[str, str, str]
-"""Who, what, and its style. A line with no one is a quotation under the line before."""
-
 
 def narrate(event: ev.Event, state: State, full: bool) -> Iterator[Text]:
     """`state` has folded the event. With `full`, nothing is shortened."""
     for who, text, style in _lines(event, state, full):
         if who:
-            yield plain(f"{who:<8}", _WHO_STYLE[who]) + plain(text.replace("\n", "\n" + " " * 8), style)
+            yield plain(f"{who:<8}", _WHO_STYLE[who.partition("-")[0]]) + plain(
+                text.replace("\n", "\n" + " " * 8), style
+            )
         elif text.strip():
             lines = text.strip("\n").split("\n")
             shown = lines if full or len(lines) <= BRIEF_LINES else [*lines[:BRIEF_LINES], "..."]
@@ -59,6 +57,7 @@ def outcome(name: str, state: State) -> Text:
 
 
 def _lines(event: ev.Event, state: State, full: bool) -> Iterator[Line]:
+    who = event.seat if len(state.test_seats) > 1 else role_of(event.seat)
     match event.WhichOneof("kind"):
         case "episode_started":
             doing = "the task is" if state.spec.imported_from else "preparing the environment of"
@@ -71,15 +70,16 @@ def _lines(event: ev.Event, state: State, full: bool) -> Iterator[Line]:
         case "turn_taken" if full:
             reply = event.turn_taken.reply
             if said := "\n".join(filter(None, (reply.reasoning.strip(), reply.content.strip()))):
-                yield role_of(event.seat), said, "italic"
+                yield who, said, "italic"
         case "turn_executed":
-            yield from _turn(role_of(event.seat), event.turn_executed, full)
+            yield from _turn(who, event.turn_executed, full)
         case "bundle_gated":
-            yield from _gate(event.bundle_gated, full)
+            yield from gate_lines(event, state, full)
         case "round_checked" if not event.round_checked.unchanged:
-            yield from _round(event.round_checked, state, full)
+            yield from round_lines(event.round_checked, state, full)
         case "episode_ended":
             ended = event.episode_ended
+            yield from () if ended.ending in MASKING else standing_lines(state)
             yield (
                 "harness",
                 f"ended: {ending_name(ended.ending)}",
@@ -87,7 +87,7 @@ def _lines(event: ev.Event, state: State, full: bool) -> Iterator[Line]:
             )
             yield "", ended.detail if full else "", ""
         case "episode_judged":
-            yield from _judgement(event.episode_judged, full)
+            yield from judge_lines(event.episode_judged, state, full)
 
 
 def _turn(who: str, turn: ev.TurnExecuted, full: bool) -> Iterator[Line]:
@@ -109,62 +109,12 @@ def _turn(who: str, turn: ev.TurnExecuted, full: bool) -> Iterator[Line]:
         elif call.HasField("submit_test"):
             yield who, f"submits a test: {call.submit_test.command}", ""
         elif call.HasField("submit_patch"):
-            yield who, f"submits its {'final ' if call.submit_patch.final else ''}patch", ""
+            submit = call.submit_patch
+            did = f"submits its {'final ' if submit.final else ''}patch"
+            yield who, "declares the test wrong" if submit.test_is_wrong else did, ""
+            yield "", submit.reason and f"Its reason: {submit.reason}", "italic"
         elif call.HasField("foreign"):
             yield who, call.foreign, ""
             yield "", answer.output, "dim"
         else:
             yield who, f"no action: {call.malformed}", "yellow"
-
-
-def _gate(gated: ev.BundleGated, full: bool) -> Iterator[Line]:
-    if gated.refusal:
-        kind = f"{refusal_name(gated.refusal)}, {fault_name(fault_of(gated.refusal))}"
-        yield "harness", f"REFUSED ({kind}): {gated.reason}", "red"
-    else:
-        yield (
-            "harness",
-            f"FROZEN as {gated.bundle_sha256[:12]}: it fails cleanly on the unfixed code, twice",
-            "green",
-        )
-    if full:
-        yield "", gated.bundle.patch.decode(errors="replace"), "diff"
-        yield "", gated.bundle.contract, "dim"
-        yield "", gated.output, "dim"
-
-
-def _round(checked: ev.RoundChecked, state: State, full: bool) -> Iterator[Line]:
-    for number, made in enumerate(state.repair.rounds if state.repair else ()):
-        if made.checked is checked:
-            said = verdict_name(made.verdict) if made.verdict else "stands, with no test to run"
-            style = {pb.VERDICT_PASS: "green", pb.VERDICT_UNSPECIFIED: ""}.get(made.verdict, "red")
-            yield "harness", f"round {number}: {said}", style
-            yield "", checked.patch.decode(errors="replace") if full else "", "diff"
-            yield "", checked.feedback, "dim"
-
-
-def _judgement(judged: ev.EpisodeJudged, full: bool) -> Iterator[Line]:
-    if judged.error:
-        yield "judge", f"could not judge: {judged.error}", "yellow"
-    for score in judged.bundles:
-        yield "judge", "the test passes on Gold" if score.passes_on_gold else f"G = 0: {score.reason}", ""
-        if full and score.candidates:
-            yield "judge", _candidates(score), ""
-    if judged.HasField("last"):
-        last = judged.last
-        if judged.round0.resolved != last.resolved:
-            yield "judge", f"Round 0 was {'' if judged.round0.resolved else 'not '}resolved", ""
-        counts = (
-            f"{last.fail_to_pass_failed} FAIL_TO_PASS and {last.pass_to_pass_failed} PASS_TO_PASS not passing"
-        )
-        counted = f" ({counts})" if last.fail_to_pass_failed or last.pass_to_pass_failed else ""
-        yield "judge", "resolved" if last.resolved else f"not resolved: {last.reason}{counted}", ""
-
-
-def _candidates(score: ev.BundleScore) -> str:
-    seen = Counter((candidate.right, candidate.verdict) for candidate in score.candidates)
-    right, wrong = (seen[side, pb.VERDICT_PASS] + seen[side, pb.VERDICT_FAIL] for side in (True, False))
-    return (
-        f"it passes {seen[True, pb.VERDICT_PASS]} of {right} right candidates, "
-        f"and fails {seen[False, pb.VERDICT_FAIL]} of {wrong} wrong ones"
-    )

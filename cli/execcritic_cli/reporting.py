@@ -41,6 +41,8 @@ def _one(name: str, found: Json) -> None:
         for kind in (kind for kind in ("rescued", "harmed") if found[f"{kind}_tasks"]):
             tasks = found[f"{kind}_tasks"]
             say(f"Tasks {kind}: {', '.join(tasks[:NAMES_SHOWN])}{', ...' if tasks[NAMES_SHOWN:] else ''}")
+    if found["fell_back"]:
+        say(f"Fell back from their revisions: {found['fell_back']}")
     if languages := found["tests_by_language"]:
         shown = {**languages, **({"all": found["tests"]} if len(languages) > 1 else {})}
         _table(["tests in", "frozen", "Base-to-Gold", "mean BA"], map(_tests, shown.items()))

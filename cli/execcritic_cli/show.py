@@ -7,7 +7,7 @@ from pathlib import Path
 from google.protobuf import json_format
 
 from execcritic.analysis.reasons import why
-from execcritic.analysis.summaries import summarise, test_rewards
+from execcritic.analysis.summaries import seat_rewards
 from execcritic.analysis.timeline import seconds_by_kind, stretches, trace_id
 from execcritic.errors import InputError
 from execcritic.logs import Episode, Log, log_with
@@ -42,13 +42,18 @@ def seat_named(name: str) -> str:
 
 
 def group_reward(log: Log, episode: Episode, settings: Settings) -> float | None:
-    """A test's reward depends on the other samples of its task, whose ids start as its own does."""
+    """Of the first test seat."""
+    return _test_rewards(log, episode, settings).get(test_seat(0))
+
+
+def _test_rewards(log: Log, episode: Episode, settings: Settings) -> dict[str, float]:
+    """By seat. They depend on the other samples, whose ids start with the task's or the group's name."""
     if not (episode.complete and episode.result().test_reward is not None):
-        return None
-    start = readable(episode.state.spec.instance_id)
-    names = {episode.id, *(name for name in log.episode_ids() if name.startswith(f"{start}."))}
-    group = (summarise(log.episode(name), settings) for name in names)
-    return test_rewards(group, settings.rewards).get(episode.id)
+        return {}
+    starts = (f"{readable(episode.state.spec.instance_id)}.", f"{episode.id.rpartition('.')[0]}.", episode.id)
+    near = (log.episode(name) for name in log.episode_ids() if name.startswith(starts))
+    earned = seat_rewards((one for one in near if one.complete), settings.rewards)
+    return {seat: reward for (name, seat), reward in earned.items() if name == episode.id}
 
 
 def _story(log: Log, episode: Episode, settings: Settings) -> None:
@@ -76,8 +81,9 @@ def _story(log: Log, episode: Episode, settings: Settings) -> None:
 
 def _totals(log: Log, episode: Episode, settings: Settings) -> None:
     if episode.complete:
+        tests = _test_rewards(log, episode, settings)
         earned = {
-            "test": group_reward(log, episode, settings),
+            **(tests if len(tests) > 1 else {"test": tests.get(test_seat(0))}),
             "repair": episode.result(settings.rewards).repair_reward,
         }
         say(

@@ -1,9 +1,10 @@
 """Why an episode ended as it did, in one line."""
 
+from execcritic.protocol.checks import passed
 from execcritic.protocol.decide import awaits_judgement
 from execcritic.protocol.names import ending_name, refusal_name, verdict_name
 from execcritic.protocol.results import masked
-from execcritic.protocol.state import Seat, State
+from execcritic.protocol.state import Round, Seat, State
 from execcritic.v1 import episodes_pb2 as pb
 
 _BUDGETS = {
@@ -20,8 +21,12 @@ _BUDGETS = {
 
 
 def why(state: State) -> str:
+    return " ".join(_why(state).split())
+
+
+def _why(state: State) -> str:
     if reason := masked(state):
-        return " ".join(f"Masked, by no agent's fault ({reason})".split())[:500]
+        return f"Masked, by no agent's fault ({reason[:500]})"
     if not state.ended:
         return "Unfinished: the log holds no ending yet."
     if awaits_judgement(state):
@@ -30,21 +35,38 @@ def why(state: State) -> str:
 
 
 def _cause(state: State) -> str:
-    repair, test = state.repair, state.test_seats[0] if state.test_seats else None
+    repair, test = state.repair, max(state.test_seats, key=lambda seat: bool(seat.frozen), default=None)
     if state.spec.imported_from:
         failure = f"; {state.ended.detail}" if state.ended and state.ended.detail else ""
         return f"imported from {state.spec.imported_from}, with no test run{failure}"
-    if not repair or not repair.rounds:
+    if not repair or not repair.rounds or not state.submitted:
         return _of_test(test) if test else "there was nothing to play, only to judge"
     last, number = repair.rounds[-1], len(repair.rounds) - 1
+    stands = f"{_round(repair.rounds.index(state.submitted))} stands"
     if last.verdict == pb.VERDICT_PASS:
-        return f"the frozen test passed {f'after revision {number}' if number else 'at Round 0'}"
+        several = len(state.test_seats) > 1
+        what = (
+            f"{passed(last.checked)} of {len(last.checked.checks)} checks" if several else "the frozen test"
+        )
+        return f"{what} passed {f'after revision {number}' if number else 'at Round 0'}{_broken(last)}"
+    if repair.ending == pb.ENDING_TEST_DISPUTED:
+        return f'the repair agent holds the test wrong ("{repair.detail[:200]}"), so {stands} unverified'
     stopped = f"the repair agent {_BUDGETS[repair.ending]}" if repair.ending in _BUDGETS else ""
     if state.frozen:
-        verdict = f"round {number} was {verdict_name(last.verdict)}"
-        return f"{verdict}, and {stopped}" if repair.policy else f"{verdict}, and no agent could revise it"
-    cause = f"{_of_test(test)}, so Round 0 stands" if test else "no test was asked for, so Round 0 stands"
+        verdict = f"round {number} was {verdict_name(last.verdict)}{_broken(last)}"
+        cause = f"{verdict}, and {stopped if repair.policy else 'no agent could revise it'}"
+        return f"{cause}, so {stands} unverified" if state.spec.rules.fall_back else cause
+    cause = f"{_of_test(test) if test else 'no test was asked for'}, so {stands}{_broken(state.submitted)}"
     return f"{stopped}; {cause}" if stopped else cause
+
+
+def _round(number: int) -> str:
+    return f"revision {number}" if number else "Round 0"
+
+
+def _broken(made: Round) -> str:
+    count = len(made.checked.guard.broken)
+    return f" (it breaks {count} existing test{'s' * (count > 1)})" if count else ""
 
 
 def _of_test(seat: Seat) -> str:
@@ -59,7 +81,11 @@ def _of_test(seat: Seat) -> str:
 def _judgement(state: State) -> str:
     if not (judged := state.judged):
         return ""
-    said = [f"The test is of no use: {score.reason}." for score in judged.bundles[:1] if score.reason]
+    useless = [score.reason for score in judged.bundles if score.reason]
+    which = (
+        "The test is" if len(judged.bundles) == 1 else f"{len(useless)} of {len(judged.bundles)} checks are"
+    )
+    said = [f"{which} of no use: {reason.rstrip('.')}." for reason in useless[:1]]
     if judged.HasField("last"):
         said.append(
             {

@@ -52,6 +52,7 @@ def report(every: Sequence[Summary], rewards: RewardSettings) -> Json:
         "test_reward": _mean(list(test_rewards(done, rewards).values())),
         "repair_reward": _mean(repairs),
         "spent": spent,
+        "fell_back": sum(one.fell_back for one in done),
         "revised": sum(" " in one.verdicts for one in done),
     }
 
@@ -79,6 +80,7 @@ def compare(runs: Mapping[str, Sequence[Summary]]) -> Json:
             if source == "supplied":
                 bundles = frozenset(one.supplied_test for one in graded)
                 source = supplied.setdefault(bundles, f"supplied, as in {name}")
+            source += ", guarded" * any(one.guarded for one in graded)
             cells[source, next(iter(_counts(s.repair_agent for s in graded)), "supplied patches")] += graded
     return {
         "table": [
@@ -87,7 +89,9 @@ def compare(runs: Mapping[str, Sequence[Summary]]) -> Json:
         "overlaps": [
             {"tests": own[0], "repair_agent": own[1], **_overlap(cells[own], cells[oracle])}
             for own, oracle in product(cells, cells)
-            if oracle[0] == "oracle" and own[0] not in ("oracle", "none") and own[1] == oracle[1]
+            if oracle[0] == "oracle"
+            and own[0].removesuffix(", guarded") not in ("oracle", "none")
+            and own[1] == oracle[1]
         ],
     }
 

@@ -50,6 +50,9 @@ class Summary:
     round0: Spent = Spent()
     revisions: Spent = Spent()
     run: str = ""
+    guarded: bool = False
+    """It has one of that preset's rules."""
+    fell_back: bool = False
 
     @property
     def change(self) -> int:
@@ -66,7 +69,7 @@ def summarise(episode: Episode, settings: Settings) -> Summary:
     row, source = episode.result(settings.rewards), spec.tests[0] if spec.tests else None
     round0, revisions = _repair_spent(state.repair, settings.prices)
     gate = "skipped" if spec.imported_from else row.gate or ""
-    supplied = source.supplied.patch if source else b""
+    supplied = b"".join(one.supplied.patch for one in spec.tests)
     return Summary(
         *names,
         ending=sys.intern(row.ending),
@@ -90,6 +93,9 @@ def summarise(episode: Episode, settings: Settings) -> Summary:
         ),
         round0=round0,
         revisions=revisions,
+        guarded=len(spec.tests) > 1
+        or bool(spec.rules.guard_files or spec.rules.fall_back or spec.contenders),
+        fell_back=bool(state.repair and state.submitted and state.submitted is not state.repair.rounds[-1]),
         run=sys.intern(episode.events[0].run_id),
     )
 
@@ -110,6 +116,24 @@ def test_rewards(every: Iterable[Summary], settings: rewards.RewardSettings) -> 
         for one, reward in zip(
             group, rewards.test_rewards([s.test_facts for s in group], settings), strict=True
         )
+        if reward is not None
+    }
+
+
+def seat_rewards(
+    episodes: Iterable[Episode], settings: rewards.RewardSettings
+) -> dict[tuple[str, str], float]:
+    """By episode and test seat, for one log. A seat's group is the same seat in the task's other samples."""
+    groups = defaultdict[tuple[str, str, str], dict[tuple[str, str], rewards.TestFacts | None]](dict)
+    for episode in episodes:
+        state = episode.state
+        for index, seat in enumerate(state.test_seats):
+            group = groups[state.spec.instance_id, state.spec.label, seat.name]
+            group[episode.id, seat.name] = results.test_facts(state, index)
+    return {
+        key: reward
+        for group in groups.values()
+        for key, reward in zip(group, rewards.test_rewards(list(group.values()), settings), strict=True)
         if reward is not None
     }
 

@@ -61,7 +61,7 @@ def _seat(episode: Episode, name: str) -> Json:
         "agent": {
             **agent,
             "tool_definitions": json.loads(turns[0].tools or "[]"),
-            "extra": {"role": role_of(name)},
+            "extra": {"role": role_of(name), "succeeded": episode.succeeded(name)},
         },
         "steps": [{"step_id": number, **step} for number, step in enumerate(steps, start=1)],
         "final_metrics": {
@@ -112,9 +112,9 @@ def _agent_step(turn: TurnTaken, ids: Turn, seen: list[ChatMessage]) -> Json:
 def read(document: Json, name: str) -> Iterator[Trajectory]:
     agent, extra = document["agent"], document.get("extra") or {}
     name = extra.get("instance_id") or name
-    role: Role = "test" if (agent.get("extra") or {}).get("role") == "test" else "repair"
+    own = agent.get("extra") or {}
+    role: Role = "test" if own.get("role") == "test" else "repair"
     # ATIF has no place for a patch or a result. These keys are those that `write` adds.
-    useless = role == "test" and extra.get("passes_on_gold") is not True
     yield Trajectory(
         format="atif",
         instance_id=name,
@@ -123,12 +123,11 @@ def read(document: Json, name: str) -> Iterator[Trajectory]:
         messages=[message for step in document["steps"] for message in _messages(step)],
         tools=agent.get("tool_definitions") or [],
         patch=(role == "repair" and extra.get("patch")) or "",
-        failure=extra.get("masked") or ("its test is not known to pass on Gold" if useless else ""),
+        failure="it is not known to have succeeded" if own.get("succeeded") is False else "",
         resolved=extra["resolved"] if isinstance(extra.get("resolved"), bool) else None,
     )
     for inner in document.get("subagent_trajectories") or ():
-        ours = inner["agent"]["name"] == "execcritic"
-        yield from read({**inner, "extra": extra} if ours else inner, name)
+        yield from read(inner, name)
 
 
 def _messages(step: Json) -> Iterator[Json]:

@@ -35,7 +35,7 @@ def rows_of(
     episode: Episode,
     roles: Iterable[Role],
     rewards: RewardSettings,
-    test_rewards: Mapping[str, float],
+    test_rewards: Mapping[tuple[str, str], float],
     left_out: Counter[str],
 ) -> Iterator[dict[str, Any]]:
     result, run_id = episode.result(rewards), episode.events[0].run_id
@@ -46,14 +46,13 @@ def rows_of(
         if reason := next((turn.tokens.untrainable for turn in turns if turn.tokens.untrainable), ""):
             left_out[reason] += 1
             continue
-        scored = test_rewards.get(episode.id) if name == "test-0" else None
         for number, sequence in enumerate(merge(whole_turns(turn.tokens for turn in turns))):
             sampled = dict(zip(sequence.trained, sequence.logprobs, strict=True))
             yield {
                 "run_id": run_id,
                 "episode_id": episode.id,
                 "instance_id": result.instance_id,
-                "group": f"{run_id}/{result.instance_id}/{result.model_name_or_path}/{role}",
+                "group": f"{run_id}/{result.instance_id}/{result.model_name_or_path}/{name}",
                 "role": role,
                 "seat": name,
                 "policy_version": turns[0].policy_version,
@@ -63,7 +62,7 @@ def rows_of(
                 "loss_mask": [place in sampled for place in range(len(sequence.ids))],
                 "logprobs": [sampled.get(place, 0.0) for place in range(len(sequence.ids))],
                 "temperature": seat.policy.temperature if seat.policy.HasField("temperature") else None,
-                "reward": result.repair_reward if role == "repair" else scored,
+                "reward": result.repair_reward if role == "repair" else test_rewards.get((episode.id, name)),
             }
 
 

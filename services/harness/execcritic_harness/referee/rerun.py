@@ -57,5 +57,8 @@ def _facts(event: Event, outputs: bool) -> Iterator[tuple[str, str]]:
         "the verdict",
         "INVALID" if checked.invalid else " ".join(verdict_name(c.verdict) for c in checked.checks),
     )
+    yield "whether a round was added", str(not checked.unchanged)
+    yield "the guard's result", str(checked.guard)
+    yield "the contenders' standing", "\n".join(map(str, checked.standings))
     tests = [*gated.tests, *(test for check in checked.checks for test in check.tests)]
     yield "a test's result", "\n".join(f"{test.id} {test.status}" for test in tests)
