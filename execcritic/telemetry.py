@@ -47,7 +47,7 @@ def otlp_exporter(signal: str) -> Any:
         names = (f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
         return next(filter(None, map(os.environ.get, names)), "")
 
-    chosen = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER", "otlp" if setting("ENDPOINT") else "")
+    chosen = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER") or ("otlp" if setting("ENDPOINT") else "")
     if "otlp" not in chosen.lower():
         return None
     transport = "grpc" if setting("PROTOCOL").lower() == "grpc" else "http"
