@@ -68,6 +68,13 @@ class TlsSettings(_Section):
     """The name in the server's certificate, where it is reached under another."""
 
 
+class LearnerSettings(_Section):
+    address: str | None = None
+    token: SecretStr | None = None
+    node: int | None = Field(default=None, ge=0)
+    nodes: int = Field(default=1, ge=1)
+
+
 class Endpoint(_Section):
     url: ModelUrl | None = None
     """None leaves it to the openai client: OPENAI_BASE_URL, or OpenAI itself."""
@@ -141,6 +148,7 @@ class Settings(BaseSettings):
     checks: int | None = Field(default=None, ge=1, le=32)
     kafka: KafkaSettings = KafkaSettings()
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
+    learner: LearnerSettings = LearnerSettings()
     budget: BudgetSettings = BudgetSettings()
     rules: Rules = Rules()
     rewards: RewardSettings = RewardSettings()

@@ -48,11 +48,10 @@ def sft(
     config: o.Config = None,
 ) -> None:
     """Fine-tune on conversations that went well."""
-    from execcritic_cli.training import run_here
-
     if not (given := [*(recorded or ()), *(sources or ())]):
         raise InputError("give --from with rollout logs or files of chats.")
-    asyncio.run(run_here(_job(TrainingJob.METHOD_SFT, o.settings_of(context), role, out, given)))
+    settings = o.settings_of(context)
+    _offline(_job(TrainingJob.METHOD_SFT, settings, role, out, given), settings)
 
 
 @app.command()
@@ -78,21 +77,31 @@ def grpo(
     ranks: Ranks = None,
     workers: o.Workers = None,
     sandbox: o.Sandbox = None,
+    cluster: o.Cluster = None,
     config: o.Config = None,
 ) -> None:
     """Reinforce what earns more than the rest of its group, live or from rollout logs."""
-    from execcritic_cli.training import run_here, run_live
+    from execcritic_cli.training import run_live, run_there
 
     settings = o.settings_of(context)
     if recorded:
-        asyncio.run(run_here(_job(TrainingJob.METHOD_GRPO, settings, role, out, [*recorded, *(files or ())])))
+        _offline(_job(TrainingJob.METHOD_GRPO, settings, role, out, [*recorded, *(files or ())]), settings)
         return
+    if cluster and not settings.learner.address:
+        raise InputError("--cluster needs that cluster's learner too. Set EXECCRITIC_LEARNER__ADDRESS.")
     if len(files or ()) != 1 or not files:
         raise InputError("give one file of tasks for live rollouts, or --from with rollout logs.")
     job = _job(
         TrainingJob.METHOD_GRPO, settings, role, out, [], steps=settings.train.steps or PAPER_STEPS[role]
     )
-    asyncio.run(run_live(job, read_tasks(files[0], o.id_set(ids)), candidates, settings))
+    run = run_there if settings.learner.address else run_live
+    asyncio.run(run(job, read_tasks(files[0], o.id_set(ids)), candidates, settings))
+
+
+def _offline(job: TrainingJob, settings: Settings) -> None:
+    from execcritic_cli.training import run_here, run_there
+
+    asyncio.run(run_there(job, (), None, settings) if settings.learner.address else run_here(job))
 
 
 def _job(
@@ -107,6 +116,8 @@ def _job(
         raise InputError("give --model: a model on the Hub, a model's folder, or an earlier job's folder.")
     if Path(settings.model).resolve() == out.resolve():
         raise InputError("--model and --out are the same folder. To resume, give the job's first --model.")
+    if settings.learner.address and not all(path.is_absolute() for path in (out, *sources)):
+        raise InputError("--out and --from are paths on the learner. Give them whole, such as /data/job.")
     return TrainingJob(
         method=method,
         role=role,

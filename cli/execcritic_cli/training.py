@@ -1,4 +1,4 @@
-"""Runs a training job for the command: by itself, or live with a stack and a model server."""
+"""Runs a training job for the command: by itself, live with a stack and a model server, or on a cluster."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import grpc
 import typer
@@ -24,7 +25,7 @@ from execcritic.v1.services_pb2_grpc import HarnessServiceStub, LearnerServiceSt
 from execcritic_cli import plans
 from execcritic_cli.registration import register, registrations
 from execcritic_cli.stack import processes
-from execcritic_cli.stack.connect import check_models, check_sandbox
+from execcritic_cli.stack.connect import check_models, check_sandbox, standing
 from execcritic_cli.stack.local import AGENT_OF, Stack
 from execcritic_cli.terminal import note, say
 from execcritic_learner.folders import JobFolder
@@ -79,16 +80,57 @@ async def run_live(
             await resources.enter_async_context(channel)
         harness, learner = HarnessServiceStub(channels[HARNESS]), LearnerServiceStub(channels[LEARNER])
         try:
-            for (role, one), request in zip(
-                planned, registrations([one for _, one in planned], scratch), strict=True
-            ):
-                await register(harness, request, scratch)
-                job.assignments.append(api.Assignment(role=role, spec=one.specs[0]))
+            await _assign(job, planned, harness, scratch)
             started = await learner.StartJob(api.StartJobRequest(job=job))
             await _tell(aiter(learner.WatchJob(api.WatchJobRequest(job_id=started.job_id))), job, stack.check)
         except grpc.aio.AioRpcError as error:
             stack.check()
             raise as_error(error, "the stack") from None
+
+
+async def run_there(
+    job: api.TrainingJob, rows: Sequence[TaskRow], candidates: Path | None, settings: Settings
+) -> None:
+    """On a deployed learner. With `rows` it is live. Ctrl-C stops the job, and a lost connection does not."""
+    address, token = settings.learner.address, settings.learner.token
+    assert address
+    if rows:
+        if not settings.cluster:
+            raise InputError("live training on a deployed learner needs its harness too. Give --cluster.")
+        roles = roles_of(job.role)
+        planned = [
+            (role, one) for role in roles for one in plans.plan_training(rows, settings, role, candidates)
+        ]
+        async with standing(settings, roles) as harness:
+            with tempfile.TemporaryDirectory() as scratch:
+                await _assign(job, planned, harness.stub, Path(scratch))
+    async with open_channel(
+        address, settings.model_copy(update={"token": token or settings.token})
+    ) as channel:
+        learner = LearnerServiceStub(channel)
+        try:
+            job_id = (await learner.StartJob(api.StartJobRequest(job=job))).job_id
+            try:
+                await _tell(aiter(learner.WatchJob(api.WatchJobRequest(job_id=job_id))), job)
+            except asyncio.CancelledError:
+                await learner.StopJob(api.StopJobRequest(job_id=job_id))
+                raise
+        except grpc.aio.AioRpcError as error:
+            failure = as_error(error, f"the learner at {address}")
+            failure.add_note(
+                "Check learner.address and learner.token. The same command finds or resumes the job."
+            )
+            raise failure from None
+
+
+async def _assign(
+    job: api.TrainingJob, planned: Sequence[tuple[Role, plans.Job]], harness: Any, scratch: Path
+) -> None:
+    for (role, one), request in zip(
+        planned, registrations([one for _, one in planned], scratch), strict=True
+    ):
+        await register(harness, request, scratch)
+        job.assignments.append(api.Assignment(role=role, spec=one.specs[0]))
 
 
 @contextlib.asynccontextmanager

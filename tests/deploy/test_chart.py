@@ -109,7 +109,7 @@ def test_vllm_starts_as_serve_model_would_start_it(everything):
         "2",
     ]
     assert everything.pods()["x-vllm"]["spec"]["containers"][0]["command"] == wanted
-    assert (settings.model_url, settings.train.nodes, settings.train.ranks) == (
+    assert (settings.model_url, settings.learner.nodes, settings.train.ranks) == (
         "http://x-vllm:8000/v1",
         2,
         16,

@@ -193,7 +193,7 @@ def test_the_services_of_the_manifests_complete_an_episode(apiserver, running, n
         data = apiserver.call("GET", f"/api/v1/namespaces/own/secrets/x-{name}")["data"]
         return {key: base64.b64decode(value).decode() for key, value in data.items()}
 
-    (addresses, children), image = running, publish(node, "chart/calc:1", "/testbed")
+    (addresses, children), image = running, publish(node, "chart/calc:1", "/calc")
     row = {"instance_id": "calc-1", "problem_statement": "add subtracts", "repo": "org/calc", "patch": GOLD}
     row |= {
         "image_name": image.name,
@@ -222,6 +222,7 @@ def test_the_services_of_the_manifests_complete_an_episode(apiserver, running, n
     assert (result["gate"], result["verdicts"], result["resolved"]) == ("frozen", ["PASS"], True)
     assert BUG.splitlines()[-1] in result["patch"]
     wait_until(lambda: not apiserver.pods("own-harness-sandboxes") + apiserver.pods("own-judge-sandboxes"))
+    print("PODS", len(node.tasks) - 1)
     wait_until(lambda: list(tmp_path.glob("archive/tmp/archive/*/events/*.pb")))
     trust = ssl.create_default_context(cadata=secret("viewer")["ca.crt"])
     runs, token = f"https://{addresses['viewer']['LISTEN']}/api/runs", secret("viewer")["token"]

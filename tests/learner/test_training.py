@@ -1,5 +1,6 @@
 """Jobs on the real DeepSpeed engine, through the command. A tiny model learns a scripted teacher's habits."""
 
+import asyncio
 import itertools
 import json
 import signal
@@ -14,6 +15,8 @@ from execcritic.rollouts import RolloutLog
 from execcritic.settings import load_settings
 from execcritic.training import TrainSettings
 from execcritic_cli.demo.server import turn_of
+from execcritic_cli.stack import processes
+from execcritic_cli.stack.local import SERVICES, Stack
 from execcritic_learner.batches import recorded_batches
 from execcritic_learner.folders import JobFolder, Weights
 from execcritic_learner.models import load_base
@@ -231,3 +234,21 @@ def test_screening_keeps_the_hard_tasks(cli, models, project, tmp_path):
 def test_the_papers_recipes_load(name, steps):
     settings = load_settings(Path(__file__).parents[2] / f"recipes/{name}.toml")
     assert (settings.train.steps, settings.train.lora_rank, settings.train.max_tokens) == (steps, 0, 65_536)
+
+
+@pytest.mark.slow
+def test_a_live_job_runs_on_a_deployed_learner(lab, student, tmp_path):
+    (address,) = processes.free_addresses(1)
+    server = lab.start("serve", "model", student, "--listen", address)
+    stack = Stack(load_settings(flags={"home": tmp_path, "model_url": f"http://{address}/v1"}), "deployed")
+    try:
+        asyncio.run(stack.start([*SERVICES, "learner"], tethered=True))
+        wait_until(lambda: processes.listening(address), 600)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("EXECCRITIC_LEARNER__ADDRESS", stack.addresses["learner"])
+            flags = ["--role", "repair", "--model", student, "--cluster", stack.addresses["harness"]]
+            rows = lab.train("grpo", lab.tasks, *flags, out="deployed", steps=1, groups=1, group_size=4)
+    finally:
+        server.kill()
+        stack.stop(keep=False)
+    assert [row["importance_ratio"] for row in rows] == pytest.approx([1], abs=1e-4)

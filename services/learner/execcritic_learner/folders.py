@@ -1,6 +1,7 @@
 """A job's folder: its checkpoints and metrics. `docs/training.md` gives the format."""
 
 import json
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,7 @@ class JobFolder:
         """Claims the folder, or checks that it is this job's. Returns the job's first name."""
         file = self.path / "job.json"
         if not file.exists():
-            if any(p.name not in ("job.log", "job.pb") and p.name[0] != "." for p in self.path.iterdir()):
+            if any(not re.fullmatch(r"job(\.\d+)?\.log|job\.pb|\..*", p.name) for p in self.path.iterdir()):
                 raise InputError(f"{self.path} holds other files. Give --out a new folder, or a job's.")
             write_whole(file, json.dumps({"format": FORMAT, "name": name, **identity}, indent=1).encode())
         stored = json.loads(file.read_bytes())

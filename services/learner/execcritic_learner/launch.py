@@ -4,10 +4,6 @@ import asyncio
 import contextlib
 import importlib.util
 import json
-import os
-import shutil
-import sys
-import uuid
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
@@ -19,6 +15,9 @@ from execcritic.protocol.rewards import RewardSettings
 from execcritic.training import TrainSettings
 from execcritic.v1.services_pb2 import JobEnded, TrainingJob, WatchJobResponse
 from execcritic_learner.folders import JobFolder
+from execcritic_learner.nodes import Nodes
+from execcritic_learner.ranks import World, kill, spawn
+from execcritic_learner.ranks import has_gpu as has_gpu
 
 JOB_FILE = "job.pb"
 ENDED_FILE = ".ended"
@@ -31,13 +30,9 @@ def require_torch() -> None:
         raise OperationalError('the learner is not installed. In a clone, run `pip install ".[learner]"`.')
 
 
-def has_gpu() -> bool:
-    return bool(shutil.which("nvidia-smi")) and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
-
-
 class RunningJob:
-    def __init__(self, job: TrainingJob) -> None:
-        """Raises InputError for a job that cannot be run."""
+    def __init__(self, job: TrainingJob, nodes: Nodes | None = None, ranks: int | None = None) -> None:
+        """Raises InputError for a job that cannot be run. `ranks` overrides the job's own."""
         job.train, job.rewards = job.train or "{}", job.rewards or "{}"
         try:
             self._settings = TrainSettings.model_validate_json(job.train)
@@ -49,9 +44,19 @@ class RunningJob:
         if not job.sources and (job.method == job.METHOD_SFT or not job.assignments):
             raise InputError("a job needs sources, or for live GRPO, assignments.")
         require_torch()
-        self._job = job
+        if ranks:
+            self._settings = self._settings.model_copy(update={"ranks": ranks})
+            job.train = self._settings.model_dump_json()
+        self._job, self._nodes = job, nodes
         self.folder = JobFolder(Path(job.out))
         require_space(self.folder.path)
+
+    @property
+    def running(self) -> bool:
+        return not self._ending.done()
+
+    def is_like(self, other: "RunningJob") -> bool:
+        return self._job == other._job
 
     async def start(self, env: Mapping[str, str]) -> None:
         path = self.folder.path
@@ -66,27 +71,11 @@ class RunningJob:
         self.folder.rewind()
         (path / JOB_FILE).write_bytes(self._job.SerializeToString())
         (path / ENDED_FILE).unlink(missing_ok=True)
-        ranks, cores = self._settings.ranks, len(os.sched_getaffinity(0))
-        defaults = {"OMP_NUM_THREADS": str(max(cores // ranks, 1)), "TOKENIZERS_PARALLELISM": "false"}
-        defaults |= {} if has_gpu() else {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
-        # DeepSpeed looks for ninja on PATH.
-        search = f"{Path(sys.executable).parent}{os.pathsep}{env.get('PATH', os.defpath)}"
         (path / RENDEZVOUS_FILE).unlink(missing_ok=True)
-        world = {"PATH": search, "WORLD_SIZE": str(ranks), "LOCAL_SIZE": str(ranks)}
-        # The ranks meet through a file. On a CPU, DeepSpeed names its shared memory after these two.
-        world |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(uuid.uuid4().int % 60_000)}
-        with (path / "job.log").open("ab") as log:
-            self._processes = [
-                await asyncio.create_subprocess_exec(
-                    *("setpriv", "--pdeathsig", "KILL", sys.executable, "-m", "execcritic_learner.job", path),
-                    env={**defaults, **env, **world, "RANK": str(rank), "LOCAL_RANK": str(rank)},
-                    stdin=asyncio.subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
-                for rank in range(ranks)
-            ]
+        world = World(folder=path, ranks=self._settings.ranks, nodes=self._nodes.count if self._nodes else 1)
+        self._processes = await spawn(world, 0, env)
+        if self._nodes:
+            self._nodes.call(world)
         self._ending = asyncio.create_task(self._wait())
 
     async def watch(self) -> AsyncIterator[WatchJobResponse]:
@@ -105,25 +94,31 @@ class RunningJob:
         with contextlib.suppress(ProcessLookupError):
             self._processes[0].terminate()
         await asyncio.wait([self._ending], timeout=STOP_SECONDS)
-        self._kill()
+        kill(self._processes)
         await self._ending
 
     async def _wait(self) -> JobEnded:
         """When one rank ends, the rest would wait for it for ever."""
         waits = [asyncio.create_task(process.wait()) for process in self._processes]
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        lost = [asyncio.create_task(self._nodes.silent())] if self._nodes else []
+        done, _ = await asyncio.wait([*waits, *lost], return_when=asyncio.FIRST_COMPLETED)
+        for watcher in lost:
+            watcher.cancel()
         file = self.folder.path / ENDED_FILE
         await asyncio.wait(waits[:1], timeout=STOP_SECONDS)
-        self._kill()
+        kill(self._processes)
         await asyncio.wait(waits)
+        if self._nodes:
+            self._nodes.call(None)
         self._lock.release()
         if file.exists():
             return JobEnded.FromString(file.read_bytes())
+        for watcher in done.intersection(lost):
+            node = watcher.result()
+            detail = (
+                f"node {node} is down or lost its ranks. See {file.parent}/job.{node}.log, and start again."
+            )
+            return JobEnded(status=3, detail=detail)
         codes = [process.returncode for process in self._processes]
         detail = f"the trainer died with {codes}; -9 can mean too little memory. See {file.parent}/job.log."
         return JobEnded(status=3, detail=detail)
-
-    def _kill(self) -> None:
-        for process in self._processes:
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()

@@ -85,7 +85,7 @@ spec:
         {{- end }}
         {{- if eq .name "learner" }}
         - {name: HF_HOME, value: /data/huggingface}
-        - name: EXECCRITIC_NODE
+        - name: EXECCRITIC_LEARNER__NODE
           valueFrom: {fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}}
         {{- end }}
         {{- with .own.env }}{{ toYaml . | nindent 8 }}{{ end }}

@@ -38,7 +38,8 @@ sandbox:
     namespace: {{ include "execcritic.sandboxNamespace" . }}
 {{- end }}
 {{- if eq .name "learner" }}
-train: {nodes: {{ .own.nodes }}, ranks: {{ mul .own.nodes (max .own.gpus 1) }}}
+learner: {nodes: {{ .own.nodes }}}
+train: {ranks: {{ mul .own.nodes (max .own.gpus 1) }}}
 {{- end }}
 {{- end }}
 

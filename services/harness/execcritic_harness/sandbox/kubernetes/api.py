@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
 import aiohttp
-import yaml
+import yaml  # type: ignore[import-untyped]
 from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 from kubernetes.aio.config import ConfigException, load_kube_config
@@ -71,7 +71,7 @@ class Api:
             )
         given: Any = Configuration()
         try:
-            await load_kube_config(
+            await load_kube_config(  # type: ignore[no-untyped-call]
                 str(file.expanduser()), self._settings.context, given, persist_config=False
             )
             # Connections are pooled by their TLS context, so it is kept for as long as it is right.
