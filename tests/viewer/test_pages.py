@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from execcritic.analysis.report import report_on
 from execcritic.logs import Log
 from execcritic.settings import load_settings
-from many import write_many
+from many import rewrite, write_many
 from viewing import viewing
 
 
@@ -102,6 +102,20 @@ def test_both_themes_and_a_narrow_window(page, viewer, archive):
     page.keyboard.press("t")
     page.reload()
     assert not is_dark()
+
+
+def test_a_turn_that_arrives_after_its_step_is_filled_in_with_its_player(page, tmp_path):
+    (episode,) = Log(folder := write_many(tmp_path / "log", 1))
+    for event in episode.events:
+        if event.seat == "repair" and event.HasField("turn_executed"):
+            event.turn_executed.player = "a-coding-agent"
+    rewrite(folder, episode.id, [event for event in episode.events if not event.HasField("turn_taken")])
+    with viewing(folder) as viewer:
+        page.goto(f"{viewer.url}#/episode?run=log&id={episode.id}&turn=repair:0")
+        expect(page.locator(".lane.repair .who")).to_have_text("played by a-coding-agent")
+        expect(page.locator(".reasoning")).to_have_count(0)
+        rewrite(folder, episode.id, episode.events)
+        expect(page.locator(".turn[open] .reasoning")).to_contain_text("The division rounds down.")
 
 
 def test_the_page_says_what_is_wrong(page, tmp_path):

@@ -14,6 +14,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from execcritic.access import is_guarded, is_loopback, same_secret, token_of
 from execcritic.errors import InputError, OperationalError
+from execcritic.logs import log_folders
 from execcritic.settings import Settings
 from execcritic_cli.terminal import note, say
 from execcritic_cli.viewer.api import Api
@@ -44,6 +45,8 @@ async def serve(folders: Sequence[Path], settings: Settings) -> None:
         note(
             "Sign in with any name, and the token as the password." if settings.token else "Ctrl-C stops it."
         )
+        for folder in (folder for folder in folders if not log_folders(folder)):
+            note(f"{folder} holds no rollout log yet. One that --out writes there will appear.", "yellow")
         await stopped.wait()
 
 

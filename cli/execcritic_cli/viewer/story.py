@@ -179,6 +179,7 @@ def _round(state: State) -> Json:
         "kind": "round",
         "round": len(state.repair.rounds) - 1,
         "verdict": verdict_name(made.verdict) if made.verdict else "",
+        "supplied": "" if made.turns else state.spec.label,
         "forced_by": ending_name(made.forced_by) if made.forced_by else "",
         "reason": checked.error or checked.invalid,
         "protected_paths": list(checked.protected_paths),

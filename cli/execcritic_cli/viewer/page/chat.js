@@ -3,7 +3,7 @@
 import { dialog, fill, folded, h } from "./dom.js";
 import { ask } from "./server.js";
 
-const OPEN_MESSAGES = 4;
+const OPEN_MESSAGES = 2;
 
 function message(one, open) {
   const calls = (one.tool_calls ?? []).map(({ function: { name, arguments: given } }) => `${name} ${given}`);

@@ -73,7 +73,7 @@ export function dialog(title, ...children) {
     "dialog",
     { "aria-label": title, closedby: "any", onclose: () => node.remove() },
     h("header", h("h2", title), close),
-    h("div.body", { tabindex: 0 }, children),
+    h("div.body", { tabindex: 0, autofocus: true }, children),
   );
   document.body.append(node);
   node.showModal();

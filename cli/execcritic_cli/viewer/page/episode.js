@@ -1,4 +1,4 @@
-// One episode. A step never changes, so a live update only adds nodes, and what the reader opened stays open.
+// One episode. A live update touches only the steps that are new, so what the reader opened stays open.
 
 import { showChat } from "./chat.js";
 import { h, refill } from "./dom.js";
@@ -76,6 +76,20 @@ export function episode({ run, id }) {
     chat.addEventListener("close", () => here().query.seen && replace(changed({ seen: "" })));
   }
 
+  /** Topics are read side by side, so what a model said can arrive after the step that ran it. */
+  function place(step) {
+    const [old, told] = [nodes.get(step.step), JSON.stringify({ ...step, at: 0 })];
+    if (old?.told === told) return;
+    const node = Object.assign(stepNode(step, story), { told });
+    node.addEventListener("focusin", () => time.choose(step.step));
+    nodes.set(step.step, node);
+    if (!old) return lanes.get(step.seat).steps.append(node);
+    const focused = old.contains(document.activeElement);
+    if (old.open) node.unfold();
+    old.replaceWith(node);
+    if (focused) node.firstChild.focus({ preventScroll: true });
+  }
+
   function show(now) {
     story = { ...now, run };
     refill(title, [story.task, story.why, story.outcome], () => [
@@ -83,7 +97,17 @@ export function episode({ run, id }) {
       h("p.why", sentence(story.why)),
     ]);
     refill(issue, story.issue, () => {
-      const summary = h("summary", h("h2", "Issue"), h("span.clipped", story.issue.trim().split("\n", 1)));
+      const summary = h(
+        "summary",
+        h("h2", "Issue"),
+        h(
+          "span.clipped",
+          story.issue
+            .trim()
+            .slice(0, 300)
+            .replace(/\s*\n\s*/g, " · "),
+        ),
+      );
       return story.issue && h("details.card.padded.issue", summary, h("pre", story.issue));
     });
     refill(figures, now, () => tiles(story));
@@ -97,22 +121,17 @@ export function episode({ run, id }) {
       }
       lanes.get(seat.name).show(seat, story.seats);
     }
-    for (const step of story.steps.filter((step) => !nodes.has(step.step))) {
-      const node = stepNode(step, story);
-      node.addEventListener("focusin", () => time.choose(step.step));
-      nodes.set(step.step, node);
-      lanes.get(step.seat).steps.append(node);
-    }
+    story.steps.forEach(place);
     reach();
   }
 
   function showAround(found) {
     const to = (key) => key && changed({ run: key[0], id: key[1], turn: "", step: "", seen: "" });
-    const place = `${whole(found.place)} of ${whole(found.total)}`;
+    const text = `${whole(found.place)} of ${whole(found.total)}`;
     refill(
       neighbours,
       found,
-      () => found.total > 1 && pager(place, to(found.previous), to(found.next), "episode"),
+      () => found.total > 1 && pager(text, to(found.previous), to(found.next), "episode"),
     );
     refill(others, found.task, () => siblings(found.task, { run, id }));
   }

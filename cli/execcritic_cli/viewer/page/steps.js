@@ -160,6 +160,7 @@ function round(step, episode) {
     tests(one.tests),
   ];
   const body = () => [
+    step.supplied && fact(h("span.note", `Supplied as ${step.supplied}`)),
     step.reason && fact(step.reason),
     step.forced_by && fact(`Submitted as it stood, at the ${words(step.forced_by)}.`),
     step.protected_paths.length > 0 &&
