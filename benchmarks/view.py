@@ -37,6 +37,10 @@ def seconds(work: Callable[[], object]) -> float:
     return round(time.monotonic() - began, 2)
 
 
+def cpu_seconds(pid: int) -> float:
+    return float(sum(psutil.Process(pid).cpu_times()[:2]))
+
+
 def actions(viewer: Viewer, log: Path) -> dict[str, tuple[str, str]]:
     """An address, and text that is on its page and not on the one before."""
     last = max(log.glob("events/*.pb")).stem
@@ -62,10 +66,14 @@ def measure(page: Any, folder: Path, episodes: int) -> dict[str, Any]:
         found["first_rows_s"] = round(time.monotonic() - began, 2)
         page.evaluate(_SHOWN, ["", f"{episodes:,} episodes"])
         found["all_read_s"] = round(time.monotonic() - began, 2)
+        found["all_read_server_cpu_s"] = round(read := cpu_seconds(process.pid), 1)
         page.evaluate(_SHOWN, ["#/report?run=log", "Round 0 against final"])
         listed = actions(viewer, log)
         rounds = [[page.evaluate(_SHOWN, list(one)) for one in listed.values()] for _ in range(REPEATS)]
         found["ms"] = {name: round(median(times)) for name, *times in zip(listed, *rounds, strict=True)}
+        found["server_cpu_ms_an_action"] = round(
+            1000 * (cpu_seconds(process.pid) - read) / (REPEATS * len(listed))
+        )
         page.evaluate(_SHOWN, list(listed["list"]))
         delays = []
         for added in range(1, REPEATS + 1):

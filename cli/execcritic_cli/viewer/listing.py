@@ -28,7 +28,7 @@ def outcome(one: Summary) -> str:
 def test_outcome(one: Summary) -> str:
     if one.gate != "frozen":
         return {"failed": "gate failed", "skipped": "no test"}.get(one.gate, "")
-    if not one.test_facts:
+    if not one.test_facts or not one.test_facts.fails_on_base:
         return "frozen"
     return "passes on Gold" if one.test_facts.passes_on_gold else "fails on Gold"
 

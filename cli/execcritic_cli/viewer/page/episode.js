@@ -3,7 +3,7 @@
 import { showChat } from "./chat.js";
 import { h, refill } from "./dom.js";
 import { pager } from "./episodes.js";
-import { judgement, setUp, siblings, tiles } from "./facts.js";
+import { judgement, notice, setUp, siblings, tiles } from "./facts.js";
 import { counted, seatName, sentence, whole, words } from "./format.js";
 import { badge, dot } from "./marks.js";
 import { changed, here, link, replace } from "./places.js";
@@ -43,10 +43,8 @@ function lane(name) {
 }
 
 export function episode({ run, id }) {
-  const [title, neighbours, figures, issue, judge, more, others] = [
-    ...["div.title", "span.pager", "div.tiles.card"],
-    ...["div.issue-box", "div", "div", "div"],
-  ].map((name) => h(name));
+  const [title, neighbours, figures] = [h("div.title"), h("span.pager"), h("div.tiles.card")];
+  const [warning, issue, judge, others, more] = Array.from({ length: 5 }, () => h("div"));
   const sides = { test: h("div.side"), repair: h("div.side") };
   const [lanes, nodes, time] = [new Map(), new Map(), timeline()];
   let story, reached;
@@ -110,6 +108,7 @@ export function episode({ run, id }) {
       );
       return story.issue && h("details.card.padded.issue", summary, h("pre", story.issue));
     });
+    refill(warning, [story.fallen_back_to, story.agents_reason], () => notice(story));
     refill(figures, now, () => tiles(story));
     refill(judge, [story.judged, story.balanced_accuracy], () => judgement(story));
     refill(more, [story.about, story.recipe], () => setUp(story));
@@ -139,7 +138,7 @@ export function episode({ run, id }) {
   const opener = h("button", { type: "button", "data-press": "e", onclick: toggleAll }, "Open all turns");
   const top = h("header.heading", title, h("div.tools", opener, neighbours));
   const both = h("div.lanes", sides.test, sides.repair);
-  const root = h("div.episode", top, figures, issue, time.root, both, judge, others, more);
+  const root = h("div.episode", top, warning, figures, issue, time.root, both, judge, others, more);
   return {
     root,
     crumbs: (query) => [[query.all ? "All episodes" : run, link("episodes", listQuery(query))], [id]],

@@ -24,13 +24,15 @@ export function tiles(story) {
   const [gates, rounds] = ["gate", "round"].map((kind) => story.steps.filter((step) => step.kind === kind));
   const verdicts = rounds.map((step) => step.verdict).filter(Boolean);
   const refused = gates.filter((step) => step.refusal).length;
+  const testers = seats.filter(({ name }) => name !== "repair").length;
+  const turns = seats.find(({ name }) => name === "repair")?.turns ?? 0;
   const tokens = sum(seats, "prompt_tokens") + sum(seats, "completion_tokens");
   const cost = story.money > 0 ? ` · cost ${story.money.toFixed(4)}` : "";
   const before = judged?.round0 && `Round 0: ${judged.round0.resolved ? "resolved" : "not resolved"}`;
   return [
     tile(
       "Test",
-      badge(story.test) || NONE,
+      testers > 1 ? `${gates.length - refused} of ${testers} frozen` : badge(story.test) || NONE,
       `${counted(gates.length, "submission")}${refused ? `, ${refused} refused` : ""}`,
     ),
     tile(
@@ -41,11 +43,7 @@ export function tiles(story) {
     judged?.last && tile("Hidden tests", resolved(judged.last), before),
     (rewards.test ?? rewards.repair) !== null &&
       tile("Rewards", `${fixed(rewards.test)} / ${fixed(rewards.repair)}`, "test / repair"),
-    tile(
-      "Turns",
-      whole(sum(seats, "turns")),
-      seats.map((s) => `${s.turns} ${seatName(s.name, seats).toLowerCase()}`).join(", "),
-    ),
+    tile("Turns", whole(sum(seats, "turns")), `${sum(seats, "turns") - turns} test, ${turns} repair`),
     tile(
       "Tokens",
       tokens ? compact(tokens) : NONE,
@@ -53,6 +51,16 @@ export function tiles(story) {
     ),
     tile("Time", story.time.wall ? duration(story.time.wall) : NONE, moment(story.started)),
   ];
+}
+
+/** What a reader of the last round alone would miss. */
+export function notice({ fallen_back_to: round, agents_reason: reason }) {
+  const fallen =
+    round !== null && h("p", h("b", `Round ${round} is submitted, unverified. `), "No revision passed.");
+  return (
+    (fallen || reason) &&
+    h("div.notice.warn", fallen, reason && h("p.fact", h("b", "The repair agent's reason: "), reason))
+  );
 }
 
 function grade(found) {

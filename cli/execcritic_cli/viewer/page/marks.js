@@ -6,7 +6,7 @@ const TONES = {
   good: ["resolved", "verified", "PASS", "passes on Gold", "passed"],
   rescued: ["rescued"],
   bad: ["harmed", "FAIL", "fails on Gold", "failed", "damaged"],
-  warn: ["masked", "INVALID", "ERROR", "gate failed", "refused", "error", "missing", "unverified"],
+  warn: ["masked", "INVALID", "ERROR", "gate failed", "refused", "error", "missing", "unverified", "kept"],
   frozen: ["frozen"],
   live: ["unfinished"],
   faint: ["not judged", "no test"],
@@ -23,9 +23,9 @@ export const badge = (word, text = word) => word && h(`span.badge.${tone(word)}`
 export const dot = (kind) => h(`i.dot.${kind}`);
 export const sign = (verdict) => SIGNS[verdict] ?? "•";
 
-export function pips(verdicts) {
-  const pip = (verdict, round) => {
-    const title = `Round ${round}: ${verdict}`;
+export function pips(verdicts, noun = "Round") {
+  const pip = (verdict, number) => {
+    const title = `${noun} ${number}: ${verdict}`;
     return h(`span.pip.${tone(verdict)}`, { title, role: "img", "aria-label": title }, sign(verdict));
   };
   return h("span.pips", verdicts.map(pip));

@@ -1,13 +1,13 @@
 // The steps of a lane: an agent's turn, the gate's answer to a test, and a round's check.
 
+import { checks, guard, part, standings, tally, tests } from "./checks.js";
 import { diff } from "./diff.js";
 import { fill, folded, h, pairs } from "./dom.js";
-import { capital, counted, duration, fixed, seatName, whole, words } from "./format.js";
-import { badge, dot, sign, tone } from "./marks.js";
+import { capital, counted, duration, fixed, whole, words } from "./format.js";
+import { badge, sign, tone } from "./marks.js";
 import { changed, link } from "./places.js";
 import { address, ask } from "./server.js";
 
-const TESTS_SHOWN = 8;
 const SUMMARY_CHARS = 300;
 // A contract is stored in alphabetical order, and reads better with these first.
 const LEADING = ["entrypoint", "trigger", "expected_output", "issue_evidence"].toReversed();
@@ -26,25 +26,8 @@ export const verdictOf = (step) =>
   step.kind === "gate" ? (step.refusal ? "refused" : "frozen") : step.verdict;
 export const signOf = (step) => (step.kind === "gate" ? (step.refusal ? "!" : "✓") : sign(step.verdict));
 
-const part = (title, build, open) => folded("part", h("summary", title), build, open);
 const output = (text) => h("pre.output", text);
 const fact = (...text) => h("p.fact", text);
-
-function tests(results) {
-  const rows = (some) =>
-    h(
-      "ul.tests",
-      some.map(([id, status]) => h("li", dot(tone(status)), h("code", id), h("small", status))),
-    );
-  const sorted = results.toSorted((a, b) => (a[1] === "passed") - (b[1] === "passed"));
-  const rest = sorted.slice(TESTS_SHOWN);
-  return (
-    results.length > 0 && [
-      rows(sorted.slice(0, TESTS_SHOWN)),
-      rest.length > 0 && part(counted(rest.length, "more test"), () => rows(rest)),
-    ]
-  );
-}
 
 function footer(step, episode, facts, hasPatch) {
   const named = { run: episode.run, id: episode.id };
@@ -113,14 +96,14 @@ function turn(step, episode) {
   ]);
 }
 
-function milestone(step, tags, build, open) {
+function milestone(step, tags, build) {
   const summary = h(
     "summary.stop",
     h("span.knot", signOf(step)),
     h("span.gist", h("b", titleOf(step))),
     tags,
   );
-  return folded(`step.milestone.${tone(verdictOf(step))}`, summary, build, open);
+  return folded(`step.milestone.${tone(verdictOf(step))}`, summary, build, true);
 }
 
 function gate(step, episode) {
@@ -143,7 +126,8 @@ function gate(step, episode) {
     h(
       "div.parts",
       step.refusal && part("The test as submitted", () => diff(step.diff)),
-      step.contract.length > 0 && part("Contract", () => pairs(contract.map(field)), !step.refusal),
+      step.contract.length > 0 &&
+        part("Contract", () => pairs(contract.map(field)), !step.refusal && episode.seats.length < 3),
       part("The run on Base", () => [
         h("div.call", h("pre.command.shell", step.command), step.output && output(step.output)),
         tests(step.tests),
@@ -151,14 +135,10 @@ function gate(step, episode) {
     ),
     footer(step, episode, [], step.diff.files.length > 0),
   ];
-  return milestone(step, tags, body, true);
+  return milestone(step, tags, body);
 }
 
 function round(step, episode) {
-  const check = (one) => [
-    step.checks.length > 1 && h("h4.check", seatName(one.seat, episode.seats), badge(one.verdict)),
-    tests(one.tests),
-  ];
   const body = () => [
     step.supplied && fact(h("span.note", `Supplied as ${step.supplied}`)),
     step.reason && fact(step.reason),
@@ -166,12 +146,19 @@ function round(step, episode) {
     step.protected_paths.length > 0 &&
       fact(`Edits to protected files were dropped: ${step.protected_paths.join(", ")}`),
     step.fuzzed && fact("The patch applied only with fuzz."),
+    standings(step.standings),
     diff(step.diff),
-    step.checks.map(check),
+    checks(step, episode.seats),
+    step.guard && guard(step.guard),
     step.feedback && part("What the repair agent was told", () => output(step.feedback)),
     footer(step, episode, [], step.diff.files.length > 0),
   ];
-  return milestone(step, badge(step.verdict) || h("span.note", "no test to run"), body, true);
+  const stands = step.fallen_back_to && badge("unverified", "submitted");
+  return milestone(
+    step,
+    [tally(step), stands, badge(step.verdict) || h("span.note", "no frozen test")],
+    body,
+  );
 }
 
 export const stepNode = (step, episode) => ({ turn, gate, round })[step.kind](step, episode);

@@ -1,0 +1,63 @@
+// What was run on a patch: the frozen checks, the guard, and the contest for Round 0.
+
+import { folded, h, table } from "./dom.js";
+import { counted, seatName, whole } from "./format.js";
+import { badge, dot, pips, tone } from "./marks.js";
+
+const TESTS_SHOWN = 8;
+
+export const part = (title, build, open) => folded("part", h("summary", title), build, open);
+
+export function tests(results) {
+  const row = ([id, status]) => h("li", dot(tone(status)), h("code", id), h("small", status));
+  const sorted = results.toSorted((a, b) => (a[1] === "passed") - (b[1] === "passed"));
+  const rest = sorted.slice(TESTS_SHOWN);
+  return [
+    results.length > 0 && h("ul.tests", sorted.slice(0, TESTS_SHOWN).map(row)),
+    rest.length > 0 && part(counted(rest.length, "more test"), () => h("ul.tests", rest.map(row))),
+  ];
+}
+
+const check = (name, mark, ...body) => h("div.check", h("h4", name, mark), body);
+
+export function checks(round, seats) {
+  if (round.checks.length < 2 && !round.guard) return tests(round.checks[0]?.tests ?? []);
+  return round.checks.map((one) => check(seatName(one.seat, seats), badge(one.verdict), tests(one.tests)));
+}
+
+export function tally({ checks, needed }) {
+  const passed = checks.filter((one) => one.verdict === "PASS").length;
+  return checks.length > 1 && h("span.note", `${passed} of ${checks.length} checks pass, and ${needed} must`);
+}
+
+export function guard({ files, unusable_files, count, broken, reason }) {
+  const quiet = count ? badge("passed", "none broken") : badge("no test", "nothing to run");
+  const kind = broken.every(([, status]) => status === "kept") ? "kept" : "failed";
+  const mark = broken.length ? badge(kind, `${whole(broken.length)} broken`) : quiet;
+  const unusable = unusable_files.length > 0 && ` These did not run on Base: ${unusable_files.join(", ")}.`;
+  return check(
+    "Guard",
+    mark,
+    files.length > 0 &&
+      h("p.note.fact", `${counted(count, "existing test")} in ${files.join(", ")}.`, unusable),
+    tests(broken),
+    reason && h("p.fact", h("span.note", "The agent's reason: "), reason),
+  );
+}
+
+export function standings(rows) {
+  const columns = [
+    [
+      "Contender",
+      (one) => (one.chosen ? [h("b", one.label), " ", badge("frozen", "chosen")] : one.label),
+      "wide",
+    ],
+    [
+      "Checks",
+      (one) =>
+        one.invalid ? h("span", { title: one.invalid }, badge("INVALID")) : pips(one.verdicts, "Check"),
+    ],
+    ["Broken", (one) => !one.invalid && whole(one.broken), "number"],
+  ];
+  return rows.length > 0 && h("div.standings.card", table(columns, rows));
+}
