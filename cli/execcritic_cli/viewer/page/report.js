@@ -31,7 +31,7 @@ function figures(found) {
       tile(
         "Rescued / harmed",
         `${whole(found.rescued)} / ${whole(found.harmed)}`,
-        `${whole(found.revised)} revised`,
+        `${whole(found.revised)} revised${found.fell_back ? `, ${whole(found.fell_back)} fell back` : ""}`,
       ),
     ],
     part("Base-to-Gold", tests.base_to_gold, tests.scored),
