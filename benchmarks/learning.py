@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from families.arithmetic import PROMPTS, RULES, TEACHER_RIGHT, bugs
+from families.rates import PROMPTS, RULES, TEACHER_RIGHT, bugs
 
 from execcritic.settings import Endpoint
 from execcritic_cli.stack.processes import free_addresses, listening
@@ -28,11 +28,12 @@ from support import read_rows, wait_until, write_rows
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = (sys.executable, "-m", "execcritic_cli")
 SEED = 2
+PRECISION = {"precision": "bf16"}
 
 SFT = {"examples": 2, "learning_rate": 1.5e-3, "warmup_steps": 4, "decay": True, "checkpoint_steps": 1000}
-SFT_STEPS = {"test": 70, "repair": 50}
-GRPO = {"groups": 4, "group_size": 6, "learning_rate": 1.5e-4, "warmup_steps": 3, "staleness": 0}
-GRPO_STEPS = {"test": 8, "repair": 8}
+SFT_STEPS = {"test": 30, "repair": 24}
+GRPO = {"groups": 4, "group_size": 6, "learning_rate": 1e-4, "warmup_steps": 2, "staleness": 0}
+GRPO_STEPS = {"test": 6, "repair": 6}
 HELD_OUT_TASKS = 32
 SAMPLES = 2
 T_975_OF_31 = 2.04
@@ -46,17 +47,20 @@ class Study:
         self.lessons = write_rows(
             folder / "lessons.jsonl", *(b.lesson(role, coin.random() < TEACHER_RIGHT) for b in taught)
         )
+        splits = {"train": bugs("train", 32, SEED + 1), split: bugs(split, HELD_OUT_TASKS, SEED + 1)}
         self.tasks, self.held_out = (
-            write_rows(
-                folder / f"{name}.jsonl", *(bug.task(folder / "repos") for bug in bugs(name, count, SEED + 1))
-            )
-            for name, count in (("train", 64), (split, HELD_OUT_TASKS))
+            write_rows(folder / f"{name}.jsonl", *(bug.task(folder / "repos") for bug in listed))
+            for name, listed in splits.items()
         )
+        candidates = (row for listed in splits.values() for bug in listed for row in bug.candidates())
+        self.role_flags = ["--role", role, "--model-url", url]
+        if role == "test":
+            self.role_flags += ["--candidates", write_rows(folder / "candidates.jsonl", *candidates)]
 
     def command(self, *arguments: object, **train: object) -> None:
         settings = {
             "rules": json.dumps(RULES),
-            "train": json.dumps(train),
+            "train": json.dumps(train | PRECISION),
             "actions": "text",
             "workers": "32",
         }
@@ -74,23 +78,14 @@ class Study:
         return self.folder / out
 
     def grpo(self, start: Path) -> Path:
-        flags = [
-            "--role",
-            self.role,
-            "--model",
-            start,
-            "--model-url",
-            self.url,
-            "--out",
-            self.folder / "grpo",
-        ]
+        flags = [*self.role_flags, "--model", start, "--out", self.folder / "grpo"]
         self.command("train", "grpo", self.tasks, *flags, seed=SEED, steps=GRPO_STEPS[self.role], **GRPO)
         return self.folder / "grpo"
 
     def rewards(self, name: str, model: object, samples: int = SAMPLES) -> dict[str, float]:
         """The mean for each held-out task."""
         served = Loader(Endpoint(url=self.url)).load(Weights.of(str(model)), f"{self.role}-{name}")
-        flags = ["--role", self.role, "--samples", samples, "--model", served, "--model-url", self.url]
+        flags = [*self.role_flags, "--samples", samples, "--model", served]
         self.command("run", self.held_out, *flags, "--out", self.folder / f"held-out-{name}")
         found = defaultdict(list)
         for row in read_rows(self.folder / f"held-out-{name}/results.jsonl"):
@@ -130,7 +125,7 @@ def measure(study: Study, controls: bool) -> dict[str, Any]:
 @contextlib.contextmanager
 def model_server() -> Iterator[str]:
     (address,) = free_addresses(1)
-    env = os.environ | {"EXECCRITIC_SEED": str(SEED)}
+    env = os.environ | {"EXECCRITIC_SEED": str(SEED), "EXECCRITIC_TRAIN": json.dumps(PRECISION)}
     with subprocess.Popen([*COMMAND, "serve", "model", MODEL, "--listen", address], env=env) as server:
         try:
             wait_until(lambda: server.poll() is not None or listening(address), seconds=1800)

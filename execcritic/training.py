@@ -4,6 +4,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+Precision = Literal["auto", "bf16", "fp32"]
+
 
 class TrainSettings(BaseModel):
     """`docs/training.md` describes each field."""
@@ -37,10 +39,12 @@ class TrainSettings(BaseModel):
     attempts: int = Field(default=8, ge=1)
     tests: Literal["oracle", "generate"] = "oracle"
 
+    precision: Precision = "auto"
     lora_rank: int = Field(default=16, ge=0)
     zero_stage: int = Field(default=2, ge=1, le=3)
     ranks: int = Field(default=1, ge=1)
     recompute: bool = False
+    share_prompts: bool = True
     checkpoint_steps: int = Field(default=1, ge=1)
     keep_checkpoints: int = Field(default=3, ge=1)
 

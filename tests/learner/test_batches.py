@@ -132,3 +132,9 @@ def test_sft_refuses_tool_calls_that_the_template_would_drop():
     reply = {"role": "assistant", "tool_calls": [{"function": {"name": "bash", "arguments": "{}"}}]}
     with pytest.raises(NoSignalError, match="drops tool calls"):
         list(chat_batches([Chat(messages=[MESSAGES[0], reply])], make_tokenizer(["a"]), TrainSettings()))
+
+
+def test_the_rate_rises_and_then_falls_to_the_last_step():
+    settings = TrainSettings(learning_rate=12, warmup_steps=2, decay=True, steps=6)
+    assert [settings.rate_at(step) for step in range(1, 7)] == pytest.approx([4, 8, 12, 9, 6, 3])
+    assert TrainSettings(learning_rate=12, decay=True).rate_at(1000) == 12

@@ -35,7 +35,7 @@ from execcritic_learner.live import Live
 from execcritic_learner.trainer import Trainer
 
 # These decide what the saved state means, or which data a step number stands for.
-_FIXED = ("seed", "lora_rank", "zero_stage", "ranks", "groups", "examples")
+_FIXED = ("seed", "lora_rank", "zero_stage", "ranks", "groups", "examples", "precision")
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from execcritic.errors import InputError
+from execcritic.training import Precision
 from execcritic_learner.folders import Weights
 
 
@@ -17,14 +18,18 @@ def load_tokenizer(weights: Weights) -> Any:
     return tokenizer
 
 
-def load_base(name: str) -> Any:
-    """In bf16 on a GPU. On most CPUs fp32 is faster."""
-    dtype = torch.bfloat16 if torch.cuda.is_available() else torch.float32
+def in_bf16(precision: Precision) -> bool:
+    """By default only on a GPU: on most CPUs fp32 is faster."""
+    return torch.cuda.is_available() if precision == "auto" else precision == "bf16"
+
+
+def load_base(name: str, precision: Precision = "auto") -> Any:
+    dtype = torch.bfloat16 if in_bf16(precision) else torch.float32
     return _loaded(transformers.AutoModelForCausalLM, name, dtype=dtype)
 
 
-def load_for_training(weights: Weights, lora_rank: int) -> Any:
-    model = load_base(weights.base)
+def load_for_training(weights: Weights, lora_rank: int, precision: Precision = "auto") -> Any:
+    model = load_base(weights.base, precision)
     if weights.adapter:
         model = peft.PeftModel.from_pretrained(model, weights.adapter, is_trainable=True)
         model = model if lora_rank else model.merge_and_unload().requires_grad_()

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from collections.abc import Sequence as Listed
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from execcritic.training import TrainSettings
 from execcritic_learner import losses, models
 from execcritic_learner.folders import Weights
 from execcritic_learner.sequences import Sequence
+from execcritic_learner.stems import Stem, has_plain_cache
+from execcritic_learner.trees import Tree, Twins, deal, plant
 
 _SUMS = ("loss", "entropy", "importance_ratio", "truncated_fraction", "clip_fraction", "mismatch")
 # Under ZeRO, each rank must make as many passes as the others. This one carries no loss.
@@ -32,16 +35,20 @@ class Trainer:
             "gradient_accumulation_steps": 1,
             "gradient_clipping": settings.gradient_clip,
             "steps_per_print": 2**62,
-            "bf16": {"enabled": torch.cuda.is_available()},
+            "bf16": {"enabled": models.in_bf16(settings.precision)},
             "zero_optimization": {"stage": settings.zero_stage, "reduce_bucket_size": 1 << 24},
         }
         # While this lives, transformers shards a model as it loads it, so none has to fit on one GPU.
         self._sharding = HfDeepSpeedConfig(config) if torch.cuda.is_available() else None  # type: ignore[no-untyped-call]
         torch.manual_seed(settings.seed)
         self.tokenizer = models.load_tokenizer(weights)
-        self._model = models.load_for_training(weights, settings.lora_rank).train()
+        self._model = models.load_for_training(weights, settings.lora_rank, settings.precision).train()
         if settings.recompute:
             self._model.gradient_checkpointing_enable({"use_reentrant": False})
+        # ZeRO 3 needs the same order of passes on each rank, and recomputing keeps no keys and values.
+        possible = settings.zero_stage < 3 and not settings.recompute and has_plain_cache(self._model)
+        self._stems = settings.share_prompts and possible
+        self._passes_left = 0
         self._vocabulary = self._model.get_input_embeddings().num_embeddings
         self._trainable = {name: p for name, p in self._model.named_parameters() if p.requires_grad}
         optimizer = torch.optim.AdamW(
@@ -58,28 +65,34 @@ class Trainer:
             raise InputError(
                 "the rollouts hold token ids that this model lacks. Train the model that sampled them."
             )
-        started, sums = (
-            time.monotonic(),
-            defaultdict[str, Tensor](lambda: torch.zeros((), device=self._engine.device)),
-        )
+        started = time.monotonic()
+        sums = defaultdict[str, Tensor](lambda: torch.zeros((), device=self._engine.device))
         updates = min(self._settings.updates, len(sequences)) if policy_gradient else 1
         parts = [sequences[start::updates] for start in range(updates)]
         shares = [self._share(part) for part in parts]
         with torch.no_grad():
-            before = [[self._logprobs(s)[0] if n else None for s in share] for n, share in enumerate(shares)]
-        for part, share, earlier in zip(parts, shares, before, strict=True):
-            scale = self._ranks / _tokens(part)
-            for place, (sequence, before_T) in enumerate(zip(share, earlier, strict=True)):
-                self._engine.set_gradient_accumulation_boundary(place == len(share) - 1)
-                logprobs_T, entropy = self._logprobs(sequence)
-                loss, more = -logprobs_T.sum(), dict[str, Tensor]()
-                if policy_gradient:
-                    start_T = logprobs_T.detach() if before_T is None else before_T
-                    loss, more = losses.policy_loss(logprobs_T, start_T, sequence, self._settings)
-                self._engine.backward(loss * (0.0 if sequence is _FILLER else scale))
-                self._engine.step()
-                for name, value in {"loss": loss, "entropy": entropy, **more}.items():
-                    sums[name] += value.detach() * (sequence is not _FILLER)
+            before = {
+                id(twins): logprobs_T
+                for share in shares[1:]
+                for tree in share
+                for twins, logprobs_T, _ in self._branches(tree, self._stem(tree))
+            }
+        for part, share in zip(parts, shares, strict=True):
+            self._passes_left, scale = sum(tree.passes for tree in share), self._ranks / _tokens(part)
+            for tree in share:
+                stem = self._stem(tree)
+                for twins, logprobs_T, entropy in self._branches(tree, stem):
+                    loss, start_T = logprobs_T.sum() * 0, before.get(id(twins), logprobs_T.detach())
+                    for sequence in (one for one in twins if one is not _FILLER):
+                        own, more = -logprobs_T.sum(), dict[str, Tensor]()
+                        if policy_gradient:
+                            own, more = losses.policy_loss(logprobs_T, start_T, sequence, self._settings)
+                        loss = loss + own * scale
+                        for name, value in {"loss": own, "entropy": entropy, **more}.items():
+                            sums[name] += value.detach()
+                    self._backward(loss)
+                if stem:
+                    self._backward(stem.loss())
         return self._metrics(sequences, sums, policy_gradient, time.monotonic() - started)
 
     def save(self, checkpoint: Path, weights: Path) -> None:
@@ -111,12 +124,26 @@ class Trainer:
         for group in self._engine.optimizer.param_groups:
             group["lr"] = rate
 
-    def _logprobs(self, sequence: Sequence) -> tuple[Tensor, Tensor]:
-        return losses.token_logprobs(self._engine, sequence, self._engine.device)
+    def _share(self, sequences: Listed[Sequence]) -> list[Tree]:
+        shares = deal(plant(sequences, self._stems), self._ranks)
+        passes = [sum(tree.passes for tree in share) for share in shares]
+        return shares[self._rank] + [Tree(0, [[_FILLER]])] * (max(passes) - passes[self._rank])
 
-    def _share(self, sequences: Listed[Sequence]) -> list[Sequence]:
-        ordered = sorted(sequences, key=lambda sequence: -len(sequence.ids))
-        return [*ordered, *[_FILLER] * (-len(ordered) % self._ranks)][self._rank :: self._ranks]
+    def _stem(self, tree: Tree) -> Stem | None:
+        ids = tree.branches[0][0].ids[: tree.stem]
+        return Stem(self._engine, ids, self._engine.device) if ids else None
+
+    def _branches(self, tree: Tree, stem: Stem | None) -> Iterator[tuple[Twins, Tensor, Tensor]]:
+        engine = self._engine
+        for twins in tree.branches:
+            yield twins, *losses.token_logprobs(engine, twins[0], engine.device, stem and stem.cache())
+
+    def _backward(self, loss: Tensor) -> None:
+        """The update's last pass moves the weights."""
+        self._passes_left -= 1
+        self._engine.set_gradient_accumulation_boundary(not self._passes_left)
+        self._engine.backward(loss)
+        self._engine.step()
 
     def _metrics(
         self, sequences: Listed[Sequence], sums: dict[str, Tensor], policy_gradient: bool, seconds: float

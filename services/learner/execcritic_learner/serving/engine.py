@@ -11,6 +11,7 @@ from typing import Any
 import peft
 import torch
 
+from execcritic.training import Precision
 from execcritic_learner import models
 from execcritic_learner.folders import Weights
 from execcritic_learner.serving.sampler import Sample, sample
@@ -26,10 +27,11 @@ Messages = list[dict[str, Any]]
 
 
 class Engine:
-    def __init__(self, base: str) -> None:
+    def __init__(self, base: str, precision: Precision = "auto") -> None:
+        self._precision = precision
         self.tokenizer = models.load_tokenizer(Weights(base))
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._model = models.load_base(base).to(self._device).eval()
+        self._model = models.load_base(base, precision).to(self._device).eval()
         self.base = base
         self.context_tokens: int = self._model.config.get_text_config().max_position_embeddings
         ends = self._model.generation_config.eos_token_id
@@ -88,15 +90,19 @@ class Engine:
 
     async def reload(self, base: str) -> None:
         async with self._turn:
-            self._model = (await asyncio.to_thread(models.load_base, base)).to(self._device).eval()
+            self._model = (
+                (await asyncio.to_thread(models.load_base, base, self._precision)).to(self._device).eval()
+            )
             self.base = base
             self.adapters.clear()
 
     def _load_adapter(self, inner: str, path: str) -> None:
         if isinstance(self._model, peft.PeftModel):
-            self._model.load_adapter(path, inner)
+            self._model.load_adapter(path, inner, autocast_adapter_dtype=False)
         else:
-            self._model = peft.PeftModel.from_pretrained(self._model, path, inner)
+            self._model = peft.PeftModel.from_pretrained(
+                self._model, path, inner, autocast_adapter_dtype=False
+            )
         self._model.eval()
 
     def _sample(self, adapter: str, samples: list[Sample]) -> None:

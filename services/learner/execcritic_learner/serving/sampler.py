@@ -1,5 +1,6 @@
 """Samples a batch of prompts together. A suffix names a tensor's dimensions."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,8 +20,11 @@ class Sample:
 
 @torch.inference_mode()
 def sample(model: Any, samples: Sequence[Sample], stops: Collection[int]) -> None:
-    """Fills in each sample. The rollouts of a group open with the same prompt, which is read once."""
-    prompts = list(dict.fromkeys(tuple(one.prompt) for one in samples))
+    """Fills in each sample. Those that are the same so far, as a group's rollouts often are, share a row."""
+    rows: defaultdict[tuple[tuple[int, ...], float], list[Sample]] = defaultdict(list)
+    for one in samples:
+        rows[tuple(one.prompt), one.temperature].append(one)
+    prompts, active = [prompt for prompt, _ in rows], list(rows.values())
     width = max(map(len, prompts))
     ids_BS = torch.tensor([[0] * (width - len(p)) + list(p) for p in prompts], device=model.device)
     mask_BS = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device=model.device)
@@ -28,32 +32,38 @@ def sample(model: Any, samples: Sequence[Sample], stops: Collection[int]) -> Non
     output = model(
         input_ids=ids_BS, attention_mask=mask_BS, position_ids=places_BS, logits_to_keep=1, use_cache=True
     )
-    cache, logits_BV = output.cache, output.logits[:, -1]
-    active, rows = list(samples), [prompts.index(tuple(one.prompt)) for one in samples]
-    logits_BV = logits_BV[rows]
     while True:
-        chosen_B = _choose(active, logits_BV)
-        going = [n for n, one in enumerate(active) if one.ids[-1] not in stops and len(one.ids) < one.limit]
-        if not going:
+        forks: defaultdict[tuple[int, int], list[Sample]] = defaultdict(list)
+        for row, (same, logits_V) in enumerate(zip(active, output.logits[:, -1], strict=True)):
+            _choose(same, logits_V)
+            for one in same:
+                if one.ids[-1] not in stops and len(one.ids) < one.limit:
+                    forks[row, one.ids[-1]].append(one)
+        if not forks:
             return
-        if (kept := [rows[n] for n in going]) != list(range(len(mask_BS))):
-            cache.reorder_cache(torch.tensor(kept, device=model.device))
-        active, rows = [active[n] for n in going], list(range(len(going)))
-        places_B1 = mask_BS[kept].sum(1, keepdim=True)
+        if (kept := [row for row, _ in forks]) != list(range(len(active))):
+            output.cache.reorder_cache(torch.tensor(kept, device=model.device))
+        active, places_B1 = list(forks.values()), mask_BS[kept].sum(1, keepdim=True)
         mask_BS = torch.nn.functional.pad(mask_BS[kept], (0, 1), value=1)
-        inputs = {"input_ids": chosen_B[going, None], "attention_mask": mask_BS, "position_ids": places_B1}
-        logits_BV = model(**inputs, cache=cache, use_cache=True).logits[:, -1]
+        ids_B1 = torch.tensor([[token] for _, token in forks], device=model.device)
+        output = model(
+            input_ids=ids_B1,
+            attention_mask=mask_BS,
+            position_ids=places_B1,
+            cache=output.cache,
+            use_cache=True,
+        )
 
 
-def _choose(active: Sequence[Sample], logits_BV: torch.Tensor) -> torch.Tensor:
-    heat_B = torch.tensor([one.temperature for one in active], device=logits_BV.device)
-    logprobs_BV = torch.log_softmax(logits_BV.float() / heat_B.where(heat_B > 0, 1)[:, None], dim=-1)
-    # torch.multinomial draws a random number for every word of the vocabulary, which is slow on a CPU.
-    below_BV = logprobs_BV.exp().cumsum(1, dtype=torch.float64)
-    drawn_B1 = torch.rand_like(below_BV[:, -1:]) * below_BV[:, -1:]
-    chosen_B = torch.searchsorted(below_BV, drawn_B1)[:, 0].where(heat_B > 0, logprobs_BV.argmax(1))
-    logprobs = logprobs_BV.gather(1, chosen_B[:, None])[:, 0].tolist()
-    for one, token, logprob in zip(active, chosen_B.tolist(), logprobs, strict=True):
+def _choose(same: Sequence[Sample], logits_V: torch.Tensor) -> None:
+    """Each draws its own token."""
+    logprobs_V = torch.log_softmax(logits_V.float() / (same[0].temperature or 1), dim=-1)
+    if same[0].temperature:
+        # torch.multinomial draws a random number for every word of the vocabulary, which is slow on a CPU.
+        below_V = logprobs_V.exp().cumsum(0, dtype=torch.float64)
+        chosen_N = torch.searchsorted(below_V, below_V.new_empty(len(same)).uniform_() * below_V[-1])
+    else:
+        chosen_N = logprobs_V.argmax().expand(len(same))
+    for one, token, logprob in zip(same, chosen_N.tolist(), logprobs_V[chosen_N].tolist(), strict=True):
         one.ids.append(token)
         one.logprobs.append(logprob)
-    return chosen_B

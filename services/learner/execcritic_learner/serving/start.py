@@ -32,7 +32,7 @@ def serve(model: str, listen: str, settings: Settings, extra: Sequence[str]) -> 
             f"{' '.join(extra)} would go to vLLM, which needs a GPU and `vllm` on PATH. Leave it out."
         )
     require_torch()
-    asyncio.run(_serve_small(model, weights, host, int(port), settings.seed))
+    asyncio.run(_serve_small(model, weights, host, int(port), settings))
 
 
 def vllm_command(model: str, weights: Weights, host: str, port: str, settings: Settings) -> list[str]:
@@ -51,16 +51,16 @@ def vllm_command(model: str, weights: Weights, host: str, port: str, settings: S
     return command + named
 
 
-async def _serve_small(model: str, weights: Weights, host: str, port: int, seed: int) -> None:
+async def _serve_small(model: str, weights: Weights, host: str, port: int, settings: Settings) -> None:
     import torch
     import uvicorn
 
     from execcritic_learner.serving.engine import Engine
     from execcritic_learner.serving.server import make_app
 
-    engine = Engine(weights.base)
+    engine = Engine(weights.base, settings.train.precision)
     if weights.adapter:
         await engine.load_adapter(model, weights.adapter)
-    torch.manual_seed(seed)
+    torch.manual_seed(settings.seed)
     app = make_app(engine, weights.base if weights.adapter else model)
     await uvicorn.Server(uvicorn.Config(app, host, port, access_log=False)).serve()
