@@ -27,16 +27,17 @@ from support import read_rows, wait_until, write_rows
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = (sys.executable, "-m", "execcritic_cli")
-SEED = 2
+SEED = 3
 PRECISION = {"precision": "bf16"}
 
 SFT = {"examples": 2, "learning_rate": 1.5e-3, "warmup_steps": 4, "decay": True, "checkpoint_steps": 1000}
 SFT_STEPS = {"test": 30, "repair": 24}
-GRPO = {"groups": 4, "group_size": 6, "learning_rate": 1e-4, "warmup_steps": 2, "staleness": 0}
-GRPO_STEPS = {"test": 6, "repair": 6}
-HELD_OUT_TASKS = 32
-SAMPLES = 2
-T_975_OF_31 = 2.04
+GRPO = {"groups": 4, "group_size": 6, "learning_rate": 1e-4, "warmup_steps": 2, "staleness": 0, "attempts": 2}
+GRPO_STEPS = {"test": 5, "repair": 4}
+TRAINING_TASKS = 12
+HELD_OUT_TASKS = 20
+SAMPLES = 3
+T_975_OF_19 = 2.093
 
 
 class Study:
@@ -47,7 +48,10 @@ class Study:
         self.lessons = write_rows(
             folder / "lessons.jsonl", *(b.lesson(role, coin.random() < TEACHER_RIGHT) for b in taught)
         )
-        splits = {"train": bugs("train", 32, SEED + 1), split: bugs(split, HELD_OUT_TASKS, SEED + 1)}
+        splits = {
+            "train": bugs("train", TRAINING_TASKS, SEED + 1),
+            split: bugs(split, HELD_OUT_TASKS, SEED + 1),
+        }
         self.tasks, self.held_out = (
             write_rows(folder / f"{name}.jsonl", *(bug.task(folder / "repos") for bug in listed))
             for name, listed in splits.items()
@@ -66,7 +70,7 @@ class Study:
         }
         settings |= {
             "temperature": "1",
-            "home": str(self.folder / "home"),
+            "home": str(self.folder.parent / "home"),
             f"{self.role}_prompt": PROMPTS[self.role],
         }
         env = os.environ | {f"EXECCRITIC_{name.upper()}": value for name, value in settings.items()}
@@ -110,14 +114,15 @@ def measure(study: Study, controls: bool) -> dict[str, Any]:
     sft = study.sft("sft", MODEL, SFT_STEPS[study.role])
     grpo = study.grpo(sft)
     rewards = {"sft": study.rewards("sft", sft), "grpo": study.rewards("grpo", grpo)}
+    print(study.role, rewards, file=sys.stderr, flush=True)
     if controls:
         longer = study.sft("longer", sft, steps_of_same_compute(sft, grpo))
         rewards |= {
-            "longer_sft": study.rewards("longer", longer, samples=1),
+            "longer_sft": study.rewards("longer", longer),
             "base": study.rewards("base", MODEL, samples=1),
         }
     gains = [rewards["grpo"][task] - before for task, before in rewards["sft"].items()]
-    bound = statistics.fmean(gains) - T_975_OF_31 * statistics.stdev(gains) / len(gains) ** 0.5
+    bound = statistics.fmean(gains) - T_975_OF_19 * statistics.stdev(gains) / len(gains) ** 0.5
     means = {name: round(statistics.fmean(by_task.values()), 3) for name, by_task in rewards.items()}
     return {**means, "lower_bound": round(bound, 3), "minutes": round((time.monotonic() - started) / 60, 1)}
 

@@ -23,7 +23,7 @@ TEACHER_RIGHT = 0.4
 # No function's name is in two splits.
 _NAMES = {
     "train": "total score price count level speed width depth cost rank gain mass load size rate step tax "
-    "rent wage toll area time force heat flow debt yield bonus fine pay loss risk age gap pace fuel",
+    "rent wage toll area time force heat flow debt tip bonus fine pay loss risk age gap pace fuel",
     "tune": "budget weight height volume margin offset span fee",
     "held-out": "balance length amount value power range limit stock salary profit delay energy",
 }
