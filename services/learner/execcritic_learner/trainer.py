@@ -25,6 +25,9 @@ _SUMS = ("loss", "entropy", "importance_ratio", "truncated_fraction", "clip_frac
 # Under ZeRO, each rank must make as many passes as the others. This one carries no loss.
 _FILLER = Sequence([0, 0], [1], [0.0])
 
+# On a CPU, DeepSpeed would compile this for a minute, to speed up reductions that gloo does as well.
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
 
 class Trainer:
     def __init__(self, weights: Weights, settings: TrainSettings) -> None:
