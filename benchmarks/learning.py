@@ -31,9 +31,9 @@ SEED = 3
 PRECISION = {"precision": "bf16"}
 
 SFT = {"examples": 2, "learning_rate": 1.5e-3, "warmup_steps": 4, "decay": True, "checkpoint_steps": 1000}
-SFT_STEPS = {"test": 30, "repair": 24}
+SFT_STEPS = {"test": 40, "repair": 24}
 GRPO = {"groups": 4, "group_size": 6, "learning_rate": 1e-4, "warmup_steps": 2, "staleness": 0, "attempts": 2}
-GRPO_STEPS = {"test": 5, "repair": 4}
+GRPO_STEPS = {"test": 6, "repair": 4}
 TRAINING_TASKS = 12
 HELD_OUT_TASKS = 20
 SAMPLES = 3

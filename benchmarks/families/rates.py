@@ -17,7 +17,7 @@ from execcritic_test_agent.role import ROLE as TEST
 from support import contract, diff, write_tree
 
 PROMPTS = {"test": "Write a test.", "repair": "Fix the bug."}
-RULES = {"test_turns": 2, "test_submissions": 1, "round0_turns": 1, "max_revisions": 0, "reply_tokens": 80}
+RULES = {"test_turns": 2, "test_submissions": 1, "round0_turns": 1, "max_revisions": 0, "reply_tokens": 99}
 TEACHER_RIGHT = 0.4
 
 # No function's name is in two splits.
