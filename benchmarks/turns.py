@@ -54,9 +54,8 @@ def main() -> None:
             )
             costs.append(rig.play(given.episodes, one))
             theirs.append(turns / peer(rig, given.episodes, other, given.peer_workers, bwrap))
-            assert printed(one, r"\[exit code 0\]") == printed(
-                other, r"<returncode>0</returncode>|</?output>"
-            )
+            shown = printed(one, r"\[exit code 0\]"), printed(other, r"<returncode>0</returncode>|</?output>")
+            assert shown[0] == shown[1], shown
     ours, last = [turns / cost.playing_seconds for cost in costs], costs[-1]
     result = {
         "value": round(statistics.mean(ours) / statistics.mean(theirs), 2),

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
+import resource
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
@@ -20,6 +22,8 @@ from execcritic.errors import InputError, OperationalError
 from execcritic.settings import Settings
 from execcritic.v1.services_pb2 import Load
 from execcritic.vitals import Vitals, showing
+
+OPEN_FILES = 65_536
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +62,7 @@ def serve(user: str, settings: Settings, build: Build) -> None:
     access.is_guarded(settings, settings.listen)
     kafka = settings.kafka.model_copy(update={"user": settings.kafka.user or user})
     settings, vitals = settings.model_copy(update={"kafka": kafka}), Vitals()
+    _make_room()
     telemetry.configure(user)
     metrics.configure(user, prometheus=bool(settings.metrics_listen))
     with contextlib.ExitStack() as stack, contextlib.suppress(asyncio.CancelledError):
@@ -66,6 +71,15 @@ def serve(user: str, settings: Settings, build: Build) -> None:
         cluster_id = connection.await_topics(kafka, [t.name for t in TOPICS if user in t.readers + t.writers])
         publisher = stack.enter_context(contextlib.closing(Publisher(kafka, user)))
         asyncio.run(_run(settings, publisher, cluster_id, build, vitals))
+
+
+def _make_room() -> None:
+    """For thousands of episodes: each holds sockets, and objects that live as long as it does."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, hard), hard))
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 async def _run(

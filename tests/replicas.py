@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from execcritic.bus import connection
 from execcritic.bus.provision import provision_cluster
 from execcritic.bus.topics import USERS, group_of
-from execcritic.errors import OperationalError
+from execcritic.errors import InputError, OperationalError
 from execcritic.settings import KafkaSettings, load_settings
 from execcritic_cli.stack import broker, processes
 from execcritic_cli.stack.local import KAFKA, SERVICES, start_service
@@ -133,7 +133,7 @@ class Fleet:
         return ",".join(address for member, address in self.addresses.items() if member[0] == kind)
 
     def _provisioned(self):
-        with contextlib.suppress(OperationalError):
+        with contextlib.suppress(OperationalError, InputError):
             provision_cluster(self.login(broker.ADMIN), broker.PARTITIONS, self.brokers)
             return True
         return False

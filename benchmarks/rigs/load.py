@@ -15,7 +15,7 @@ from execcritic_cli.demo.server import turn_of
 from execcritic_cli.stack.local import SERVICES, Stack
 from support import CALC, ISSUE, PROJECT, SOURCE, SUBMIT, Cli, bash, finish, read_rows, write_rows, write_tree
 
-READS = [f"cat {SOURCE}", "grep -rn mean tests", "ls src/calc", "seq 300", "sed -n 1,3p pyproject.toml"]
+READS = [f"cat {SOURCE}", "grep -rnI mean tests", "ls src/calc/*.py", "seq 300", "sed -n 1,3p pyproject.toml"]
 
 
 @dataclass
@@ -63,6 +63,7 @@ class Cost:
 class Rig:
     def __init__(self, folder: Path, server: ModelServer, workers: int) -> None:
         self.folder, self.server, self.workers = folder, server, workers
+        self.turns = 0
         self.project = write_tree(folder / "calc", PROJECT)
         flags = {"home": folder / "home", "model_url": server.url, "workers": workers}
         self.stack = Stack(load_settings(flags=flags), "up")
@@ -97,6 +98,7 @@ class Rig:
         ended, spent = time.monotonic(), {name: now - cpu[name] for name, now in self._cpu().items()}
         rows = read_rows(out / "results.jsonl")
         assert [row["ending"] for row in rows] == ["submitted"] * episodes
+        self.turns += player.asked
         assert player.asked == episodes * player.turns
         assert len(player.seen) == len({row["patch"] for row in rows}) == 1
         assert CALC.strip() in next(iter(player.seen))[0]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from execcritic.errors import InputError, require_space
-from execcritic.protocol.names import Role
+from execcritic.protocol.names import Role, roles_of
 from execcritic.protocol.results import masked
 from execcritic.protocol.state import State
 from execcritic.rollouts import LogWriter
@@ -83,6 +83,8 @@ async def _run(slots: Sequence[Slot], log: LogWriter, settings: Settings, progre
     specs = [*(slot.spec for slot in slots), *left_open]
     roles: set[Role] = {"test" for spec in specs if any(s.HasField("policy") for s in spec.tests)}
     roles |= {"repair" for spec in specs if spec.HasField("repair_policy")}
+    for role in roles_of(settings.seats or ""):
+        note(f"Waiting for players: execcritic seat {role} take")
     treasury = Treasury(settings)
     treasury.require_prices(specs)
     judged = any(spec.answers_sha256 for spec in specs)

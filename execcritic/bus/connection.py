@@ -11,6 +11,8 @@ from kafka.errors import KafkaError, RetriableError
 from execcritic.errors import OperationalError
 from execcritic.settings import KafkaSettings
 
+POLL_RECORDS = 2000
+
 # At DEBUG the Kafka client logs whole records. While a broker starts, it logs each refused connection.
 logging.getLogger("kafka").setLevel(logging.CRITICAL)
 
@@ -40,6 +42,7 @@ def consumer(settings: KafkaSettings, **overrides: Any) -> KafkaConsumer:
         allow_auto_create_topics=False,
         metrics_enabled=False,
         enable_auto_commit=False,
+        max_poll_records=POLL_RECORDS,
         auto_offset_reset="earliest",
         **overrides,
     )
@@ -56,6 +59,12 @@ def poll(client: KafkaConsumer, timeout_ms: int) -> dict[TopicPartition, list[An
     except RetriableError:
         time.sleep(timeout_ms / 1000)
         return {}
+
+
+def is_full(polled: dict[TopicPartition, list[Any]]) -> bool:
+    """Whether the broker may well have had more to give."""
+    records = [record for some in polled.values() for record in some]
+    return len(records) >= POLL_RECORDS or sum(r.serialized_value_size for r in records) > 256 << 10
 
 
 def partitions(client: KafkaConsumer, topics: Iterable[str]) -> list[TopicPartition]:

@@ -14,6 +14,7 @@ from kafka.errors import KafkaError, RetriableError
 
 from execcritic.bus import connection
 from execcritic.bus.ledger import Ledger, Partition
+from execcritic.bus.pace import Pace
 from execcritic.bus.wire import Decoder
 from execcritic.settings import KafkaSettings
 from execcritic.v1.events_pb2 import Event
@@ -107,7 +108,7 @@ class Follower(ConsumerRebalanceListener):  # type: ignore[misc]
             consumer.seek(partition, offset)
         log.info("reading partitions %s", sorted({partition.partition for partition in partitions}))
         committed, commit_at = dict(positions), time.monotonic()
-        decoder, ledger = Decoder(), Ledger()
+        decoder, ledger, pace = Decoder(), Ledger(), Pace()
 
         while not self._stopping.is_set():
             polled = connection.poll(consumer, 200)
@@ -133,6 +134,9 @@ class Follower(ConsumerRebalanceListener):  # type: ignore[misc]
                 if offsets != committed and self._commit(consumer, offsets):
                     committed = offsets
             self._deliver(Update(generation, events, forgotten, caught_up))
+            linger = pace.after(*(event.episode_id for event in events))
+            if caught_up and not connection.is_full(polled):
+                time.sleep(linger)
 
     def _commit(self, consumer: KafkaConsumer, offsets: dict[Partition, int]) -> bool:
         """A commit that fails costs only some rereading."""

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
-from concurrent.futures import Future
+import functools
 
+from kafka import KafkaProducer
 from kafka.errors import KafkaTimeoutError
 from opentelemetry.trace import SpanKind
 
 from execcritic import telemetry
 from execcritic.bus import connection, wire
+from execcritic.bus.pace import Pace
 from execcritic.bus.spans import hop_attributes
 from execcritic.bus.topics import TOPICS, topic_of
 from execcritic.protocol.seals import seal
@@ -16,9 +18,40 @@ from execcritic.settings import KafkaSettings
 from execcritic.v1.events_pb2 import Event
 
 
+class _Outgoing:
+    """One event's records."""
+
+    def __init__(self, topic: str, key: bytes, records: list[tuple[bytes, wire.Headers]]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._topic, self._key, self._records = topic, key, records
+        self._missing = len(records)
+        self.held: asyncio.Future[None] = self._loop.create_future()
+
+    def send(self, producer: KafkaProducer) -> None:
+        answer = functools.partial(self._loop.call_soon_threadsafe, self._answered)
+        try:
+            for value, headers in self._records:
+                producer.send(self._topic, value, self._key, headers).add_both(answer)
+        except Exception as error:
+            self._answered(error)
+
+    def _answered(self, answer: object) -> None:
+        self._missing -= 1
+        if self.held.done():
+            return
+        if isinstance(answer, Exception):
+            self.held.set_exception(answer)
+        elif not self._missing:
+            self.held.set_result(None)
+
+
 class Publisher:
     def __init__(self, settings: KafkaSettings, user: str) -> None:
-        self._producer = connection.producer(settings)
+        self._producer = connection.producer(
+            settings, batch_size=256 << 10, max_in_flight_requests_per_connection=1
+        )
+        self._pace = Pace()
+        self._queue: list[_Outgoing] = []
         # A topic's first send blocks until its metadata comes, which must not happen on the event loop.
         for topic in TOPICS:
             if user in topic.writers:
@@ -30,14 +63,18 @@ class Publisher:
         with telemetry.span(f"send {topic}", hop_attributes(event, "send"), kind=SpanKind.PRODUCER):
             event.time.GetCurrentTime()
             event.traceparent = telemetry.traceparent()
-            acknowledgements = []
-            for value, headers in wire.encode(seal(event)):
-                acknowledged: Future[object] = Future()
-                acknowledged.set_running_or_notify_cancel()
-                sent = self._producer.send(topic, value, event.episode_id.encode(), headers)
-                sent.add_callback(acknowledged.set_result).add_errback(acknowledged.set_exception)
-                acknowledgements.append(asyncio.wrap_future(acknowledged))
-            await asyncio.gather(*acknowledgements)
+            outgoing = _Outgoing(topic or "", event.episode_id.encode(), wire.encode(seal(event)))
+            self._queue.append(outgoing)
+            linger = self._pace.after(event.episode_id)
+            if len(self._queue) == 1:
+                asyncio.get_running_loop().call_later(linger, self._flush)
+            await outgoing.held
+
+    def _flush(self) -> None:
+        queue, self._queue = self._queue, []
+        for outgoing in queue:
+            if not outgoing.held.cancelled():
+                outgoing.send(self._producer)
 
     def close(self) -> None:
         # What was never acknowledged is made again by the episode's next owner.

@@ -1,6 +1,7 @@
 """Reading whole topics from a position, outside any consumer group."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from kafka import KafkaConsumer, TopicPartition
 
 from execcritic.bus import connection
+from execcritic.bus.pace import Pace
 from execcritic.bus.wire import Decoder
 from execcritic.settings import KafkaSettings
 from execcritic.v1.events_pb2 import Event
@@ -45,6 +47,8 @@ class _Reader:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self._decoder = Decoder()
+        self._pace = Pace(each_seconds=0.005, most_seconds=0.25)
+        self._read_at = 0.0
         self._consumer: KafkaConsumer = None
 
     def open(self, topics: Sequence[str], start: Offsets | None) -> Batch:
@@ -60,10 +64,13 @@ class _Reader:
         return self._batch([])
 
     def read(self) -> Batch:
-        events = []
-        for partition, records in connection.poll(self._consumer, 250).items():
+        time.sleep(max(self._read_at - time.monotonic(), 0))
+        events, polled = [], connection.poll(self._consumer, 250)
+        for partition, records in polled.items():
             self._positions[partition] = records[-1].offset + 1
             events += [received.event for record in records if (received := self._decoder.decode(record))]
+        linger = self._pace.after(*(event.episode_id for event in events))
+        self._read_at = 0 if connection.is_full(polled) else time.monotonic() + linger
         return self._batch(events)
 
     def close(self) -> None:

@@ -153,5 +153,5 @@ def test_provisioning_is_safe_to_repeat_and_never_reshapes_a_topic(cluster):
         "EXECCRITIC_KAFKA__USER": "admin",
         "EXECCRITIC_KAFKA__PASSWORD": login.password.get_secret_value(),
     }
-    assert "New topics: 0" in cluster("provision", "--partitions", 4, "--replicas", 1, **env)
-    assert "has 4 partitions" in cluster("provision", "--partitions", 8, "--replicas", 1, status=2, **env)
+    assert "New topics: 0" in cluster("provision", "--partitions", 1, "--replicas", 1, **env)
+    assert "has 1 partitions" in cluster("provision", "--partitions", 8, "--replicas", 1, status=2, **env)

@@ -43,6 +43,7 @@ class _State(BaseModel):
     endpoints: dict[Role, str] = {}
     """A hash of each agent's URL and key."""
     backend: str = ""
+    partitions: int = broker.PARTITIONS
 
 
 class Stack:
@@ -53,7 +54,9 @@ class Stack:
         if self._file.exists():
             self._state = _State.model_validate_json(self._file.read_bytes())
         else:
-            self._state = _State(passwords={user: secrets.token_hex(24) for user in (broker.ADMIN, *USERS)})
+            passwords = {user: secrets.token_hex(24) for user in (broker.ADMIN, *USERS)}
+            # Each service has one replica, and one partition lets its events share a write to the disk.
+            self._state = _State(passwords=passwords, partitions=1)
 
     @property
     def addresses(self) -> dict[str, str]:
@@ -90,13 +93,14 @@ class Stack:
         self._state.backend = self._settings.sandbox.backend
         self._save()
         try:
+            # They load while the broker formats its storage.
+            for name in services:
+                self.start_service(name, tethered)
             listeners = (self.addresses[KAFKA], controller)
             self.children[KAFKA] = broker.start(
                 self.folder, listeners, self._state.passwords, self._settings, tethered
             )
             self._save()
-            for name in services:
-                self.start_service(name, tethered)
             deadline = time.monotonic() + START_SECONDS
             while not await asyncio.to_thread(self._provision):
                 await self._pause(KAFKA, deadline)
@@ -142,7 +146,7 @@ class Stack:
             return False
         try:
             with connection.admin(self.login(broker.ADMIN)) as admin:
-                provision(admin, broker.PARTITIONS)
+                provision(admin, self._state.partitions)
         except KafkaError:
             return False
         return True
