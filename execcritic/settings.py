@@ -40,6 +40,8 @@ def _model_url(url: str) -> str:
 
 
 ModelUrl = Annotated[str, AfterValidator(_model_url)]
+Secret = Annotated[SecretStr, AfterValidator(lambda secret: SecretStr(secret.get_secret_value().strip()))]
+"""A Kubernetes Secret that was made from a file ends in a newline."""
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 
 
@@ -50,7 +52,7 @@ class _Section(BaseModel):
 class KafkaSettings(_Section):
     bootstrap: str = ""
     user: str = ""
-    password: SecretStr = SecretStr("")
+    password: Secret = SecretStr("")
     tls: bool = False
     ca_file: str | None = None
     instance_id: str | None = None
@@ -78,7 +80,7 @@ class LearnerSettings(_Section):
 class Endpoint(_Section):
     url: ModelUrl | None = None
     """None leaves it to the openai client: OPENAI_BASE_URL, or OpenAI itself."""
-    api_key: SecretStr | None = None
+    api_key: Secret | None = None
 
 
 class Price(_Section):
@@ -115,13 +117,13 @@ class Settings(BaseSettings):
 
     model: str | None = None
     model_url: ModelUrl | None = None
-    api_key: SecretStr | None = None
+    api_key: Secret | None = None
     test_model: str | None = None
     test_model_url: ModelUrl | None = None
-    test_api_key: SecretStr | None = None
+    test_api_key: Secret | None = None
     repair_model: str | None = None
     repair_model_url: ModelUrl | None = None
-    repair_api_key: SecretStr | None = None
+    repair_api_key: Secret | None = None
     test_endpoint: str = DEFAULT_ENDPOINT
     repair_endpoint: str = DEFAULT_ENDPOINT
     seats: Literal["test", "repair", "both"] | None = None
