@@ -63,8 +63,11 @@ class _Doctor:
 
     async def sandbox(self) -> str:
         async with open_sandbox(self._settings):
-            docker = self._settings.sandbox.backend == "docker"
-            return "Docker answers" if docker else "bubblewrap ran a command on an overlay"
+            return {
+                "bubblewrap": "bubblewrap ran a command on an overlay",
+                "docker": "Docker answers",
+                "kubernetes": "Kubernetes accepts the sandbox's pod",
+            }[self._settings.sandbox.backend]
 
     async def java(self) -> str:
         return str(downloads.java(self._settings))

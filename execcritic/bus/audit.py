@@ -34,16 +34,17 @@ class Probe:
 def audit(login: Callable[[str], KafkaSettings]) -> list[Probe]:
     """Writes come first, so that each topic has a record to read. Services skip records with no value."""
     probes = []
+    logins = {user: login(user).model_copy(update={"connect_seconds": 30}) for user in USERS}
     for user in USERS:
         for topic in TOPICS:
-            outcome = _outcome(partial(_write, login(user), topic.name))
+            outcome = _outcome(partial(_write, logins[user], topic.name))
             probes.append(Probe(user, "write", topic.name, user in topic.writers, outcome))
     for user in USERS:
         for topic in TOPICS:
-            outcome = _outcome(partial(_read, login(user), topic.name))
+            outcome = _outcome(partial(_read, logins[user], topic.name))
             probes.append(Probe(user, "read", topic.name, user in topic.readers, outcome))
         for owner in USERS:
-            outcome = _outcome(partial(_use_group, login(user), group_of(owner)))
+            outcome = _outcome(partial(_use_group, logins[user], group_of(owner)))
             probes.append(Probe(user, "use the group", group_of(owner), user == owner, outcome))
     return probes
 

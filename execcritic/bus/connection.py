@@ -30,26 +30,25 @@ def _common(settings: KafkaSettings) -> dict[str, Any]:
     }
 
 
+def _lasting(settings: KafkaSettings) -> dict[str, Any]:
+    return _common(settings) | {
+        "allow_auto_create_topics": False,
+        "metrics_enabled": False,
+        "bootstrap_timeout_ms": settings.connect_seconds * 1000,
+    }
+
+
 def producer(settings: KafkaSettings, **overrides: Any) -> KafkaProducer:
-    return KafkaProducer(
-        **_common(settings), allow_auto_create_topics=False, metrics_enabled=False, **overrides
-    )
+    return KafkaProducer(**_lasting(settings) | overrides)
 
 
 def consumer(settings: KafkaSettings, **overrides: Any) -> KafkaConsumer:
-    return KafkaConsumer(
-        **_common(settings),
-        allow_auto_create_topics=False,
-        metrics_enabled=False,
-        enable_auto_commit=False,
-        max_poll_records=POLL_RECORDS,
-        auto_offset_reset="earliest",
-        **overrides,
-    )
+    reading = {"enable_auto_commit": False, "auto_offset_reset": "earliest", "max_poll_records": POLL_RECORDS}
+    return KafkaConsumer(**_lasting(settings) | reading | overrides)
 
 
 def admin(settings: KafkaSettings) -> KafkaAdminClient:
-    return KafkaAdminClient(**_common(settings))
+    return KafkaAdminClient(**_common(settings) | {"reconnect_backoff_max_ms": 200})
 
 
 def poll(client: KafkaConsumer, timeout_ms: int) -> dict[TopicPartition, list[Any]]:
@@ -77,7 +76,10 @@ def await_topics(settings: KafkaSettings, topics: Iterable[str]) -> str:
     while True:
         try:
             with admin(settings) as client:
-                missing = sorted(set(topics) - set(client.list_topics()))
+                while (
+                    missing := sorted(set(topics) - set(client.list_topics()))
+                ) and time.monotonic() < deadline:
+                    time.sleep(0.1)
                 if not missing:
                     return str(client.describe_cluster()["cluster_id"])
             cause = f"the topics {', '.join(missing)} are missing or not open to it"

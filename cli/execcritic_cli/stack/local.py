@@ -81,7 +81,13 @@ class Stack:
 
     def login(self, user: str) -> KafkaSettings:
         password = SecretStr(self._state.passwords[user])
-        return KafkaSettings(bootstrap=self.addresses[KAFKA], user=user, password=password, instance_id=user)
+        return KafkaSettings(
+            bootstrap=self.addresses[KAFKA],
+            user=user,
+            password=password,
+            instance_id=user,
+            connect_seconds=2 * START_SECONDS,
+        )
 
     async def start(self, services: Sequence[str], tethered: bool) -> None:
         self.stop()
