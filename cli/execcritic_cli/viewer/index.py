@@ -105,7 +105,7 @@ class Index:
             await self.wanted.wait()
 
     def _find(self) -> dict[str, Path]:
-        found = {}
+        found: dict[str, Path] = {}
         for name, given in self._folders.items():
             with contextlib.suppress(OSError):
                 found |= {encodable(str(name / log.relative_to(given))): log for log in log_folders(given)}
