@@ -56,7 +56,7 @@ def tell(episode: Episode, run: Run) -> Json:
         "steps": [{**told, "at": ends.get(told["step"])} for told in steps if told],
         "fallen_back_to": fallen_back_to,
         "agents_reason": results.reason(state),
-        "judged": _judged(state.judged) if state.judged else None,
+        "judged": _judged(state.judged, state) if state.judged else None,
         "time": seconds_by_kind(found),
         "stretches": [
             (s.seat, s.kind, (s.start_ns - origin) / 1e9, (s.end_ns - origin) / 1e9, s.step) for s in found
@@ -102,7 +102,8 @@ def _doing(state: State, seat: Seat, waiting: ev.TurnTaken | None) -> str:
     return "waiting for its next turn"
 
 
-def _judged(judged: ev.EpisodeJudged) -> Json:
+def _judged(judged: ev.EpisodeJudged, state: State) -> Json:
+    scores = {score.bundle_sha256: score for score in judged.bundles}
     return {
         "error": judged.error,
         "round0": _fields(judged.round0) if judged.HasField("round0") else None,
@@ -110,11 +111,12 @@ def _judged(judged: ev.EpisodeJudged) -> Json:
         "task_check": _fields(judged.task_check) if judged.HasField("task_check") else None,
         "bundles": [
             {
-                "sha256": score.bundle_sha256,
+                "seat": seat.name,
                 "passes_on_gold": score.passes_on_gold,
                 "reason": score.reason,
                 "candidates": [(c.patch_sha256, c.right, verdict_name(c.verdict)) for c in score.candidates],
             }
-            for score in judged.bundles
+            for seat in state.test_seats
+            if seat.frozen and (score := scores.get(seat.frozen.bundle_sha256))
         ],
     }

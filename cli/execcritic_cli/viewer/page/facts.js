@@ -70,7 +70,6 @@ function grade(found) {
 }
 
 function score(bundle, story) {
-  const seat = story.steps.find((step) => step.sha256 === bundle.sha256)?.seat ?? "test";
   const kept = (right) => {
     const some = bundle.candidates.filter((one) => one[1] === right);
     const passed = some.filter((one) => one[2] === "PASS").length;
@@ -79,7 +78,7 @@ function score(bundle, story) {
   const candidates =
     bundle.candidates.length > 0 && `It passes ${kept(true)} candidates, and ${kept(false)} ones.`;
   const verdict = badge(bundle.passes_on_gold ? "passes on Gold" : "fails on Gold");
-  return [seatName(seat, story.seats), [verdict, " ", bundle.reason, candidates]];
+  return [seatName(bundle.seat, story.seats), [verdict, " ", bundle.reason, candidates]];
 }
 
 const fields = (values) =>
