@@ -18,7 +18,7 @@ from execcritic_cli.formats.trajectories import Trajectory, events_of, judgement
 from execcritic_cli.outputs import write_outputs
 from execcritic_cli.terminal import note, say
 
-_FAULTS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_FAULTS = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
 def import_trajectories(sources: Sequence[Path], out: Path, labels: Path | None) -> None:
@@ -103,7 +103,10 @@ def _documents(sources: Sequence[Path]) -> Iterator[tuple[Path, str, object]]:
 
 def _read(path: Path) -> Iterator[tuple[str, object]]:
     try:
-        yield from documents(path)
+        for place, document in documents(path):
+            yield place, document
+            if isinstance(document, Exception) and path.suffix.lower() != ".jsonl":
+                return  # Its other lines are pieces of the same document.
     except InputError as error:
         yield str(path), ValueError(str(error))
 

@@ -49,7 +49,7 @@ def standing_lines(state: State) -> Iterator[Line]:
 def judge_lines(judged: ev.EpisodeJudged, state: State, full: bool) -> Iterator[Line]:
     if judged.error:
         yield "judge", f"could not judge: {judged.error}", "yellow"
-    for score in judged.bundles:
+    for score in {score.bundle_sha256: score for score in judged.bundles}.values():
         seats = [
             s.name for s in state.test_seats if s.frozen and s.frozen.bundle_sha256 == score.bundle_sha256
         ]

@@ -25,7 +25,7 @@ IN_XML = [
         "role": "assistant",
         "content": "<mswea_bash_command>ls</mswea_bash_command>",
         "reasoning_content": "Look.",
-        "extra": {"actions": [{"command": "ls"}], "response": {"usage": {"prompt_tokens": 9}}},
+        "extra": {"actions": [{"command": "ls"}], "response": {"usage": {"prompt_tokens": 9.0}}},
     },
     {"role": "user", "content": "no", "extra": {"returncode": 2}},
 ]
@@ -135,6 +135,7 @@ def test_a_harbor_job_gives_names_and_labels(bring):
     ("bad", "cause"),
     [
         ('{"trajectory_format": "mini', "not JSON"),
+        (f"```json\n{json.dumps(mini(), indent=1)}\n```", r"not JSON.*\n1 were not imported"),
         (mini([]), "no reply of a model"),
         ({**mini(), "info": {}}, "lacks the key 'submission'"),
         ({**mini(), "messages": "[]"}, "not of its format's type"),

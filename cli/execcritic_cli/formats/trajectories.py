@@ -107,8 +107,8 @@ def _turns(one: Trajectory, seat: str, replies: list[int]) -> Iterator[ev.Event]
     for number, (previous, place, following) in enumerate(bounds):
         reply, counted = _message(one.messages[place]), one.messages[place].get("usage") or {}
         usage = turns.Usage(
-            prompt_tokens=counted.get("prompt_tokens") or 0,
-            completion_tokens=counted.get("completion_tokens") or 0,
+            prompt_tokens=int(counted.get("prompt_tokens") or 0),
+            completion_tokens=int(counted.get("completion_tokens") or 0),
         )
         command = one.messages[place].get("command")
         calls = [*map(_call, reply.tool_calls)] or [
