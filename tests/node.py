@@ -181,7 +181,9 @@ class Node:
         online = pod["metadata"]["labels"]["execcritic/purpose"] == "build" or not self.enforces_policies
         argv = [self.bwrap, "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-add", "ALL"]
         argv += ["--die-with-parent", "--new-session", *(() if online else ("--unshare-net",))]
-        argv += ["--bind", root, "/", "--ro-bind", "/usr", "/usr", "--proc", "/proc", "--dev", "/dev"]
+        argv += ["--bind", root, "/", "--proc", "/proc", "--dev", "/dev"]
+        # As a file system of its own, it is not searched for what a build changed.
+        argv += ["--overlay-src", "/usr", "--tmp-overlay", "/usr", "--remount-ro", "/usr"]
         argv += ["--ro-bind", "/proc/sys", "/proc/sys", "--chdir", "/", *confine, *spec["command"]]
         process = await asyncio.create_subprocess_exec(*argv, env=env, stdin=subprocess.DEVNULL)
         first = await _first_process(process, spec["command"])

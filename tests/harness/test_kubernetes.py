@@ -100,6 +100,10 @@ def test_a_deleted_pod_is_our_error_and_is_not_quietly_replaced(bench, checkout,
             bench.run(checkout, "sleep 60")
 
 
+def test_empty_files_count_against_the_disk(bench, checkout):
+    assert bench.run(checkout, "cd /tmp; seq 20000 | xargs touch").limit == "disk"
+
+
 def test_an_image_that_is_not_there(bench):
     with pytest.raises(BuildError, match=r"cannot pull no/such:latest.*not found.*image_pull_secrets"):
         bench.build(image=ContainerImage(name="no/such:latest"))

@@ -28,7 +28,7 @@ from execcritic_harness.sandbox.kubernetes.sandbox import Kubernetes as Kubernet
 MAX_LAYER_BYTES = 4 << 30
 
 _INSPECT = """
-for name in setpriv tar gzip find timeout; do
+for name in setpriv tar gzip find awk timeout; do
   command -v $name > /dev/null || { echo "The image lacks $name."; exit 1; }
 done
 printf %s "$image_folder" >&5"""
@@ -49,7 +49,8 @@ comm -z13 ../before after | cut -zd ' ' -f 3- | cut -zc 3- | sed -z '/^$/d' | so
 tar -C / --format=posix --numeric-owner --null --no-recursion -T changed -cf files.tar
 gzip -1 < files.tar > files.tar.gz
 tar -cf ../{LAYER_FILE} removed files.tar.gz
-echo "$(($(stat -c %s files.tar) / 1024 + $({MEASURE})))" >&5"""
+writable=$({MEASURE}|| true)
+echo "$(($(stat -c %s files.tar) / 1024 + writable))" >&5"""
 _UNPACK = f"""set -e
 tar -xf {LAYER_FILE}
 rm -rf {LAYER_FILE} {REPO}/.git

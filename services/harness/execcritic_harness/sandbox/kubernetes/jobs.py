@@ -25,9 +25,9 @@ from execcritic_harness.sandbox.kubernetes.calls import call
 from execcritic_harness.sandbox.kubernetes.pod import Pod
 from execcritic_harness.sandbox.kubernetes.spec import KEEPER
 
-WRITABLE = (REPO, CACHES, EXCHANGE, "/root", "/tmp", "/var/tmp")
-MEASURE = f"du -sxkc {' '.join(WRITABLE)} 2> /dev/null | tail -n 1 | cut -f 1"
-"""Prints the kilobytes in those."""
+MEASURE = rf"""find {REPO} {CACHES} {EXCHANGE} /root /tmp /var/tmp -xdev -printf '%k\n' 2> /dev/null |
+awk '{{ sum += $1 < 4 ? 4 : $1 }} END {{ printf "%.0f", sum }}' """
+"""Prints the kilobytes where a job can write. An empty file counts too, or millions could stall the count."""
 GRACE_SECONDS = 120
 
 _SUPERVISE = resources.files(__package__).joinpath("supervise.sh").read_text()
@@ -62,7 +62,7 @@ async def _supervise(pod: Pod, job: Job, script: str, user: str, disk_kb: int) -
         "keeper": KEEPER,
     }
     head = "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in given.items())
-    head += f"places=({shlex.join(WRITABLE)})\nfetch=({shlex.join(job.fetch)})\n"
+    head += f"measure() {{ {MEASURE}; }}\nfetch=({shlex.join(job.fetch)})\n"
     files = {f"io/{name}": data for name, data in job.files.items()}
     files["command"] = script.encode(errors="surrogateescape")
     started, report = time.monotonic(), io.BytesIO()

@@ -1,5 +1,5 @@
 # Runs ./command to its end or to a limit, as root, and leaves no process behind.
-# Given: user (empty for root), seconds, processes, output_bytes, disk_kb, places, fetch, fetch_bytes, keeper.
+# Given: user (empty for root), seconds, processes, output_bytes, disk_kb, measure, fetch, fetch_bytes, keeper.
 # The job never has descriptor 5, which carries a tar of the fetched files and then of how the job ended.
 
 # The signals below go to every process in sight, so the namespace must be the pod's own.
@@ -21,11 +21,7 @@ reap() {
   kill -CONT -1
 } 2> /dev/null
 
-over_disk() {
-  local total
-  total=$(du -sxkc -- "${places[@]}" 2> /dev/null | tail -n 1)
-  ((${total%%[!0-9]*} + 0 > disk_kb))
-}
+over_disk() { (($(measure) + 0 > disk_kb)); }
 
 # A job whose caller went away may still be running.
 reap ""
