@@ -23,6 +23,7 @@ class Bench:
 
     def __init__(self, wait, sandbox, settings):
         self.wait = wait
+        self.sandbox = sandbox
         self.settings = settings
         self.executor = Executor(sandbox, settings)
 

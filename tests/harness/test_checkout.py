@@ -51,6 +51,29 @@ def test_every_kind_of_change_is_taken_and_can_be_replayed(bench, calc, checkout
         assert bench.run(again, STATE).output == bench.run(checkout, STATE).output
 
 
+def test_looking_only_at_the_overlays_upper_folder_finds_what_a_search_finds(bench, calc):
+    steps = [
+        "echo a > '*'; echo b > ':(top)x'; mkdir -p d/e; echo c > d/e/f; echo d > run.log; git status",
+        f"rm '*' tests/test_old.py; chmod +x {SOURCE}; ln -s d link",
+        "git checkout -q tests; rm d/e/f; mkfifo pipe",
+        "echo c > d/e/f",
+        "rm -r d; ln -s tests d",
+        "rm -r src; mkdir src",
+    ]
+    quick, searching = bench.executor.open(calc), bench.executor.open(calc)
+    searching._named = None
+    for number, step in enumerate(steps):
+        assert [bench.run(checkout, step).exit_code for checkout in (quick, searching)] == [0, 0]
+        assert bench.wait(quick.record()) == bench.wait(searching.record()) != b""
+        assert (quick._named is None) == (number >= 4)
+
+
+@pytest.mark.parametrize("step", ["rm -r src; mkdir src", "rm -r src", "rm -r src; ln -s tests src"])
+def test_a_folder_of_base_that_is_replaced_loses_its_files(bench, checkout, step):
+    bench.run(checkout, step)
+    assert SOURCE in patches.paths(bench.wait(checkout.record()))
+
+
 def test_caches_ignored_files_and_nested_repositories_are_no_part_of_a_patch(bench, checkout):
     bench.run(
         checkout, "python -m pytest; echo x > run.log; git init -q nested; echo x > nested/x; mkfifo pipe"

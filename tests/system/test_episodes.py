@@ -236,7 +236,7 @@ def test_grading_tests(cli, project, tmp_path):
     } == {
         "sharp": (True, True, 1.0, 1.0),
         "blunt": (True, True, 0.5, 0.2),
-        "wrong": (True, False, 0.5, 0),
+        "wrong": (True, False, None, 0),
         "passing": (False, None, None, 0),
-        "hashing": (True, False, 0.5, 0),
+        "hashing": (True, False, None, 0),
     }

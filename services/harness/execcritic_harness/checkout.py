@@ -7,6 +7,7 @@ to the workspace's `.git` (commits, hooks, configuration) can hide a change or r
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from execcritic_harness.patches import MAX_PATCH_BYTES, without_litter
 from execcritic_harness.sandbox.interface import (
@@ -16,18 +17,21 @@ from execcritic_harness.sandbox.interface import (
     REPO,
     Environment,
     Job,
+    Layered,
     Outcome,
     SandboxError,
     Workspace,
 )
 
 GIT_SECONDS = 300
+MAX_NAMED_PATHS = 200
 
 _ENV = {
     "PATH": "/usr/local/bin:/usr/bin:/bin",
     "HOME": "/nonexistent",
     "TMPDIR": EXCHANGE,
     "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_LITERAL_PATHSPECS": "1",
     "GIT_DIR": BASE_GIT,
     "GIT_WORK_TREE": REPO,
     "GIT_INDEX_FILE": f"{PRIVATE}/index",
@@ -39,8 +43,9 @@ _DIFF = "git diff-tree -r -p --binary --no-renames"
 _APPLY = "git apply --whitespace=nowarn"
 # Listing the new files first keeps git out of nested repositories, whose configuration it would obey.
 _RECORD = f"""
-git ls-files -z --others --exclude-standard | {{ grep -zv '/$' || true; }} > {EXCHANGE}/new
-git add -u && git update-index --add --replace -z --stdin < {EXCHANGE}/new || exit
+git ls-files -z --others --exclude-standard -- "$@" | {{ grep -zv '/$' || true; }} > {EXCHANGE}/new
+if [ $# = 0 ]; then git add -u; else git ls-files -z -- "$@" | xargs -0r git add -u --; fi &&
+  git update-index --add --replace -z --stdin < {EXCHANGE}/new || exit
 git write-tree > {EXCHANGE}/tree"""
 _FUZZY = "patch --batch --forward --fuzz=5 -p1 --no-backup-if-mismatch -r - -i"
 
@@ -62,14 +67,22 @@ class Checkout:
         self.workspace = workspace
         self._tree = environment.tree
         self._fingerprint = ""
+        self._whole = b""
+        """From Base to that tree. Empty if it is too large to fetch."""
+        self._named: set[str] | None = set()
+        """The only paths at which the index can differ from Base. None if that is not known."""
 
     async def apply(self, patches: Sequence[bytes], reverse: bool = False) -> None:
         """Applies patches that git wrote, in order."""
         named = {str(index): patch for index, patch in enumerate(patches) if patch}
         if named:
-            steps = " && ".join(f"{_APPLY} {'-R' * reverse} --index {EXCHANGE}/{name}" for name in named)
-            script = f"git update-index -q --refresh; {steps} && git write-tree > {EXCHANGE}/tree"
-            self._tree = (await self._git(script, named, "tree")).files["tree"].decode().strip()
+            # Refreshing the index looks at every file, and is needed only where the files' times have moved.
+            commands = (f"{_APPLY} {'-R' * reverse} --index {EXCHANGE}/{name}" for name in named)
+            steps = (f"{{ {c} 2>/dev/null || {{ git update-index -q --refresh; {c}; }}; }}" for c in commands)
+            script = f"{' && '.join(steps)} && git write-tree > {EXCHANGE}/tree && {self._diff_whole}"
+            found = (await self._git(script, named, "tree", "whole")).files
+            self._tree, self._whole = found["tree"].decode().strip(), found.get("whole", b"")
+            await self._touched()
 
     async def apply_supplied(self, patch: bytes, reverse: bool = False) -> Supplied:
         """Applies anyone's patch to a fresh Base, with fuzz if need be, as SWE-bench's harness does."""
@@ -93,23 +106,38 @@ class Checkout:
         fingerprint = await self.workspace.fingerprint()
         if fingerprint == self._fingerprint:
             return b""
-        tree = f"$(cat {EXCHANGE}/tree)"
-        script = f"{_RECORD} && {_DIFF} {self._tree} {tree} > {EXCHANGE}/change"
-        script += f" && {_DIFF} {self.environment.tree} {tree} > {EXCHANGE}/whole"
+        if (named := await self._touched()) == set():
+            self._fingerprint = fingerprint
+            return b""
+        script = f"set -- {shlex.join(sorted(named or ()))}{_RECORD} && {self._diff_whole}"
+        script += f" && {_DIFF} {self._tree} $(cat {EXCHANGE}/tree) > {EXCHANGE}/change"
         found = (await self._git(script, {}, "tree", "change", "whole")).files
         if len(found) < 3 or len(found["whole"]) > MAX_PATCH_BYTES:
             raise PatchError(f"the difference from Base is larger than {MAX_PATCH_BYTES >> 20} MiB")
         self._tree, self._fingerprint = found["tree"].decode().strip(), fingerprint
+        self._whole = found["whole"]
         return found["change"]
+
+    @property
+    def _diff_whole(self) -> str:
+        return f"{_DIFF} {self.environment.tree} $(cat {EXCHANGE}/tree) > {EXCHANGE}/whole"
+
+    async def _touched(self) -> set[str] | None:
+        """Where git must look. None for everywhere."""
+        if self._named is not None:
+            now = await self.workspace.touched() if isinstance(self.workspace, Layered) else None
+            self._named |= now or set()
+            if now is None or len(self._named) > MAX_NAMED_PATHS or _reach_further(self._named):
+                self._named = None
+        return self._named
 
     async def patch(self) -> bytes:
         """From Base to what was last applied or recorded."""
         if self._tree == self.environment.tree:
             return b""
-        outcome = await self._git(f"{_DIFF} {self.environment.tree} {self._tree} > {EXCHANGE}/p", {}, "p")
-        if len(outcome.files.get("p", b"")) not in range(1, MAX_PATCH_BYTES + 1):
+        if len(self._whole) not in range(1, MAX_PATCH_BYTES + 1):
             raise PatchError(f"the difference from Base is larger than {MAX_PATCH_BYTES >> 20} MiB")
-        return outcome.files["p"]
+        return self._whole
 
     async def versions(self, path: str) -> tuple[bytes | None, bytes | None]:
         """A file's bytes in Base and now: empty where it is absent, None where it is too large."""
@@ -137,3 +165,11 @@ class Checkout:
             said = outcome.output.replace(f"{EXCHANGE}/", "").strip()[-1000:]
             raise PatchError(f"it exceeds the {outcome.limit} limit" if outcome.limit else said)
         return outcome
+
+
+def _reach_further(named: set[str]) -> bool:
+    """Whether one of these changes what git makes of other files, or has been both a file and a folder."""
+    return any(
+        {".git", ".gitignore"} & set(path.parts) or named & set(map(str, path.parents))
+        for path in map(PurePosixPath, named)
+    )

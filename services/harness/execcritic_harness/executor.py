@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import hashlib
 import logging
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -15,11 +16,14 @@ from execcritic_harness import patches
 from execcritic_harness.checkout import Checkout, PatchError, Supplied
 from execcritic_harness.environments.builder import Environments
 from execcritic_harness.languages import rust
+from execcritic_harness.memo import Memo
 from execcritic_harness.protection import Protection
 from execcritic_harness.runners.commands import RUNNERS
 from execcritic_harness.runners.report import Report
-from execcritic_harness.runners.runner import Run
-from execcritic_harness.sandbox.interface import Environment, Job, Sandbox, SandboxError
+from execcritic_harness.runners.runner import Run, Runner
+from execcritic_harness.sandbox.bubblewrap import Bubblewrap
+from execcritic_harness.sandbox.interface import Environment, Job, Outcome, Sandbox, SandboxError
+from execcritic_harness.warm import WarmRuns
 
 ATTEMPTS = 3
 
@@ -58,6 +62,10 @@ class Executor:
         self.environments = Environments(sandbox, settings)
         self._sandbox = sandbox
         self._slots = asyncio.Semaphore(settings.sandbox.parallel)
+        self._memo = Memo()
+        self.warm: WarmRuns | None = None
+        if isinstance(sandbox, Bubblewrap) and settings.sandbox.fork_servers:
+            self.warm = WarmRuns(sandbox, settings.sandbox)
 
     def open(self, environment: Environment) -> Checkout:
         return Checkout(environment, self._sandbox.workspace(environment.image))
@@ -72,11 +80,26 @@ class Executor:
 
     async def normalise(self, environment: Environment, patch: bytes, reverse: bool = False) -> Supplied:
         """Raises PatchError if it does not apply."""
-        async with self.fresh(environment) as checkout:
-            return await checkout.apply_supplied(patch, reverse)
+
+        async def work() -> Supplied:
+            async with self.fresh(environment) as checkout:
+                return await checkout.apply_supplied(patch, reverse)
+
+        return await self.once(environment, ("normalise", _digest(patch), reverse), work)
+
+    async def once(
+        self, environment: Environment, key: Hashable, work: Callable[[], Coroutine[None, None, T]]
+    ) -> T:
+        """For work that runs none of the project's code, and so always comes out the same."""
+        return await self._memo.once((environment.image.folder, environment.tree, key), work)
 
     async def source_of(self, environment: Environment, patch: bytes) -> tuple[Supplied, list[str]]:
         """A supplied patch without its protected edits, and their paths. Raises PatchError likewise."""
+        key = ("source", _digest(patch))
+        source, dropped = await self.once(environment, key, lambda: self._source_of(environment, patch))
+        return source, list(dropped)
+
+    async def _source_of(self, environment: Environment, patch: bytes) -> tuple[Supplied, list[str]]:
         protection = Protection(environment)
         async with self.fresh(environment) as checkout:
             whole = await checkout.apply_supplied(patch)
@@ -108,18 +131,20 @@ class Executor:
         runner = RUNNERS[environment.recipe.runner]
         canary, key = f"q{secrets.token_hex(6)}", secrets.token_hex()
         run = Run(split_command(command), patches.paths(tests), environment.image.repo, canary, key)
-        launch = runner.launch(run)
-        async with self.fresh(environment) as checkout:
-            try:
-                await self._combine(checkout, source, tests)
-            except PatchError:
-                return Execution(Report(), conflict=True)
-            job = Job(launch.script, seconds, launch.env, launch.files, fetch=("report",))
-            outcome = await checkout.workspace.run(job)
-        try:
-            report = await asyncio.to_thread(runner.read, outcome.files.get("report", b""), outcome, run)
-        except _NONSENSE:
-            report = Report()
+        applied = [tests, patches.without(source, run.test_files)]
+        outcome = self.warm and await self.warm.run(environment.image, runner, run, applied, seconds)
+        report = await _read(runner, outcome, run) if outcome else Report()
+        # Whatever ended a fork early, a cold start has the last word on it.
+        if not outcome or not (report.complete or outcome.limit):
+            launch = runner.launch(run)
+            async with self.fresh(environment) as checkout:
+                try:
+                    await self._combine(checkout, source, tests)
+                except PatchError:
+                    return Execution(Report(), conflict=True)
+                job = Job(launch.script, seconds, launch.env, launch.files, fetch=("report",))
+                outcome = await checkout.workspace.run(job)
+            report = await _read(runner, outcome, run)
         # A test's author would be misled by the failures of tests that are not theirs.
         shown = outcome.output if runner.quiet_canary or not report.ids else report.summary()
         lines = (line for line in shown.splitlines(keepends=True) if canary not in line)
@@ -135,3 +160,14 @@ class Executor:
                 await other.apply([source])
                 pairs = {path: (await other.versions(path), await checkout.versions(path)) for path in mixed}
             await checkout.write({p: rust.join(a[1] or b"", b[1] or b"") for p, (a, b) in pairs.items()})
+
+
+def _digest(patch: bytes) -> bytes:
+    return hashlib.sha256(patch).digest()
+
+
+async def _read(runner: Runner, outcome: Outcome, run: Run) -> Report:
+    try:
+        return await asyncio.to_thread(runner.read, outcome.files.get("report", b""), outcome, run)
+    except _NONSENSE:
+        return Report()

@@ -1,10 +1,12 @@
 """The facts about a frozen bundle: does it pass on Gold, and how does it sort the labelled candidates?"""
 
+import asyncio
 import hashlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from itertools import zip_longest
 from os.path import splitext
+from typing import TypeVar
 
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleGated, BundleScore, CandidateVerdict
@@ -16,6 +18,8 @@ from execcritic_harness.sandbox.interface import Environment, Job
 
 _C_LIKE = (".c", ".cc", ".cpp", ".go", ".h", ".hpp", ".java", ".js", ".jsx", ".mjs", ".rs", ".ts", ".tsx")
 _COMMENTS = {".py": "# A comment.", **dict.fromkeys(_C_LIKE, "/* A comment. */")}
+
+T = TypeVar("T")
 
 
 class Scorer:
@@ -33,15 +37,28 @@ class Scorer:
             ran = on_gold.finished and statuses <= {"passed", "failed"}
             score.reason = "it fails on Gold" if ran else "it cannot be built or run on Gold"
             score.fault = pb.FAULT_BEHAVIOUR if ran else pb.FAULT_INFRASTRUCTURE
-        elif await self._verdict(frozen, await retried(self._comment_only)) == pb.VERDICT_PASS:
+        elif await self._verdict(frozen, await self._once("comment", self._comment_only)) == pb.VERDICT_PASS:
             score.reason = "it passes when only a comment is added to the source"
             score.fault = pb.FAULT_BEHAVIOUR
         score.passes_on_gold = not score.reason
-        for patch, right in await retried(lambda: self._chosen(candidates)):
-            verdict = await self._verdict(frozen, patch)
+        if not score.passes_on_gold:
+            return score
+        given = tuple((hashlib.sha256(candidate.patch).digest(), candidate.right) for candidate in candidates)
+        chosen = await self._once((given, self._rules.max_candidates), lambda: self.chosen(candidates))
+        runs = [asyncio.create_task(self._verdict(frozen, patch)) for patch, _ in chosen]
+        try:
+            verdicts = await asyncio.gather(*runs)
+        finally:
+            for run in runs:
+                run.cancel()
+        for (patch, right), verdict in zip(chosen, verdicts, strict=True):
             digest = hashlib.sha256(patch).hexdigest()
             score.candidates.append(CandidateVerdict(patch_sha256=digest, right=right, verdict=verdict))
         return score
+
+    async def _once(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T:
+        key = (hashlib.sha256(self._gold).digest(), key)
+        return await self._executor.once(self._environment, key, lambda: retried(work))
 
     async def _verdict(self, frozen: BundleGated, patch: bytes) -> pb.Verdict.ValueType:
         return classifier.verdict(await self._run(frozen, patch), frozen)
@@ -61,7 +78,7 @@ class Scorer:
             await checkout.workspace.run(Job(script, seconds=60))
             return await checkout.record()
 
-    async def _chosen(self, candidates: Sequence[Candidate]) -> list[tuple[bytes, bool]]:
+    async def chosen(self, candidates: Sequence[Candidate]) -> list[tuple[bytes, bool]]:
         """A fixed few, as even between right and wrong as can be, without Gold, copies or misfits."""
         limit, seen = self._rules.max_candidates, {self._gold}
         classes: dict[bool, list[tuple[bytes, bool]]] = {True: [], False: []}

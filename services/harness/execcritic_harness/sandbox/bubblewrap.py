@@ -6,13 +6,13 @@ import os
 import pty
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from execcritic.errors import require_space
 from execcritic.settings import SandboxSettings, Settings
-from execcritic_harness.sandbox import files, mounts
+from execcritic_harness.sandbox import files, mounts, seccomp
 from execcritic_harness.sandbox.interface import (
     BASE_GIT,
     CACHES,
@@ -33,7 +33,20 @@ from execcritic_harness.sandbox.tenancy import Tenancy
 
 # A sandbox that root starts owns the host's device nodes, and could chmod them. Seen through a
 # read-only mount, in a namespace of our own, they still work and cannot be changed.
-_AS_ROOT = ("unshare", "-Urm", "sh", "-c", 'mount -o remount,bind,ro /dev && exec "$0" "$@"')
+_GUARD_DEVICES = (
+    *("sh", "-c"),
+    'mount -o remount,bind,ro /dev || exit; [ /dev/stdin -ef /dev/null ] && exec </dev/null; exec "$0" "$@"',
+)
+_AS_ROOT = ("unshare", "-Urm", *_GUARD_DEVICES)
+_AS_SERVER = (
+    "setpriv",
+    "--pdeathsig=KILL",
+    "unshare",
+    "-Urmp",
+    "--mount-proc",
+    "--kill-child",
+    *_GUARD_DEVICES,
+)
 
 
 class Bubblewrap:
@@ -41,9 +54,14 @@ class Bubblewrap:
         self._program = program
         self._settings = settings
         self._tenancy = Tenancy(settings.home / "workspaces")
+        self._resources = contextlib.ExitStack()
+        self.on_close(self._tenancy.close)
+
+    def on_close(self, callback: Callable[[], None]) -> None:
+        self._resources.callback(callback)
 
     def close(self) -> None:
-        self._tenancy.close()
+        self._resources.close()
 
     def workspace(self, image: Image) -> "Overlay":
         return Overlay(self, image, self._folder())
@@ -82,7 +100,7 @@ class Bubblewrap:
             (exchange / name).write_bytes(data)
         with contextlib.ExitStack() as stack:
             binds = ["--new-session", *binds, "--bind", str(exchange), EXCHANGE]
-            argv, inherited = self._command(stack, image, folder, binds, job)
+            argv, inherited = self.command(stack, image, folder, binds, job)
             status = _unnamed_file(stack, "")
             outcome = await supervise(
                 [*argv, "--json-status-fd", str(status), "/bin/bash", "/run/command"],
@@ -105,21 +123,29 @@ class Bubblewrap:
         env = {"TERM": os.environ.get("TERM", "dumb"), "PS1": r"sandbox:\w\$ "}
         job = Job(f"stty rows {rows} cols {columns}; exec bash --norc -i", 0, env)
         with contextlib.ExitStack() as stack:
-            argv, inherited = self._command(stack, image, folder, binds, job)
+            argv, inherited = self.command(stack, image, folder, binds, job)
             for fd in inherited:
                 os.set_inheritable(fd, True)
             bare = ["env", "-i", f"PATH={os.defpath}"]
             return os.waitstatus_to_exitcode(pty.spawn([*bare, *argv, "/bin/bash", "/run/command"]))
 
-    def _command(
-        self, stack: contextlib.ExitStack, image: Image, folder: Path, binds: Sequence[str], job: Job
+    def command(
+        self,
+        stack: contextlib.ExitStack,
+        image: Image,
+        folder: Path,
+        binds: Sequence[str],
+        job: Job,
+        server: bool = False,
     ) -> tuple[list[str], list[int]]:
         """The start of bubblewrap's command line, and the open files that it needs."""
         generated = {**mounts.GENERATED_FILES, **({} if "--share-net" in binds else mounts.OFFLINE_HOSTS)}
         generated["/run/command"] = script_of(job)
         data_files = {path: _unnamed_file(stack, text) for path, text in generated.items()}
+        syscalls = _unnamed_file(stack, seccomp.FILTER)
         arguments = [
-            *mounts.ISOLATION,
+            *(mounts.SERVER_ISOLATION if server else mounts.ISOLATION),
+            *("--seccomp", str(syscalls)),
             *("--bind", str(folder / "tmp"), "/tmp", "--bind", str(folder / "home"), HOME),
             *mounts.system(image, (self._settings.home, self._settings.cache)),
             *binds,
@@ -129,36 +155,36 @@ class Bubblewrap:
         ]
         # Arguments go by file, because the sandbox can read bubblewrap's command line.
         listed = _unnamed_file(stack, "\0".join(arguments) + "\0")
-        argv = [*(_AS_ROOT if os.geteuid() == 0 else ()), str(self._program), "--args", str(listed)]
-        return argv, [listed, *data_files.values()]
+        before = _AS_SERVER if server else _AS_ROOT if os.geteuid() == 0 else ()
+        return [*before, str(self._program), "--args", str(listed)], [listed, syscalls, *data_files.values()]
 
 
 class Overlay:
     def __init__(self, sandbox: Bubblewrap, image: Image, folder: Path) -> None:
         self._sandbox = sandbox
         self._image = image
-        self._folder = folder
+        self.folder = folder
         # The kernel does not refuse two mounts of one upper folder.
         self._lock = asyncio.Lock()
 
     async def run(self, job: Job) -> Outcome:
-        binds, uppers = self._layers()
+        binds, uppers = self.layers()
         if job.trusted:
             binds += ["--ro-bind", str(self._image.repo / ".git"), BASE_GIT]
-            binds += ["--bind", str(self._folder / "private"), PRIVATE]
+            binds += ["--bind", str(self.folder / "private"), PRIVATE]
         async with self._lock:
-            return await self._sandbox.run(self._image, self._folder, binds, job, uppers)
+            return await self._sandbox.run(self._image, self.folder, binds, job, uppers)
 
     def enter(self) -> int:
-        return self._sandbox.enter(self._image, self._folder, self._layers()[0])
+        return self._sandbox.enter(self._image, self.folder, self.layers()[0])
 
-    def _layers(self) -> tuple[list[str], list[Path]]:
+    def layers(self) -> tuple[list[str], list[Path]]:
         binds, uppers = [], []
         for inside, part in _parts(self._image).items():
             if inside == VENV:
                 binds += ["--ro-bind", str(part), VENV]
                 continue
-            upper, work = self._folder / part.name, self._folder / f"{part.name}.work"
+            upper, work = self.folder / part.name, self.folder / f"{part.name}.work"
             upper.mkdir(exist_ok=True)
             work.mkdir(exist_ok=True)
             binds += ["--overlay-src", str(part), "--overlay", str(upper), str(work), inside]
@@ -166,10 +192,13 @@ class Overlay:
         return binds, uppers
 
     async def fingerprint(self) -> str:
-        return await asyncio.to_thread(files.fingerprint, self._folder / "repo")
+        return await asyncio.to_thread(files.fingerprint, self.folder / "repo")
+
+    async def touched(self) -> set[str] | None:
+        return await asyncio.to_thread(files.touched, self.folder / "repo", self._image.repo)
 
     async def close(self) -> None:
-        await asyncio.to_thread(files.remove, self._folder)
+        await asyncio.to_thread(files.remove, self.folder)
 
 
 def _parts(image: Image) -> dict[str, Path]:
@@ -177,8 +206,8 @@ def _parts(image: Image) -> dict[str, Path]:
     return {inside: part for inside, part in parts.items() if part.exists()}
 
 
-def _unnamed_file(stack: contextlib.ExitStack, text: str) -> int:
-    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    file.write(text.encode(errors="surrogateescape"))
+def _unnamed_file(stack: contextlib.ExitStack, content: str | bytes) -> int:
+    file = stack.enter_context(os.fdopen(os.memfd_create("execcritic"), "w+b"))
+    file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
     file.seek(0)
     return file.fileno()

@@ -4,19 +4,21 @@ import contextlib
 import errno
 import hashlib
 import os
+import shutil
 import stat
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 _BLOCK_BYTES = 4096
 
 
-def _walk(root: Path, unlock: bool) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(root: Path, unlock: bool, skip: str = "") -> Iterator[tuple[str, os.stat_result]]:
     pending = [str(root)]
     while pending:
-        path = pending.pop()
+        if (path := pending.pop()) == skip:
+            continue
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             info = os.lstat(path)
             folder = stat.S_ISDIR(info.st_mode)
@@ -39,8 +41,27 @@ def disk_bytes(roots: Iterable[Path], unlock: bool = False) -> int:
 
 
 def fingerprint(root: Path) -> str:
-    entries = sorted((path, info.st_ctime_ns, info.st_size) for path, info in _walk(root, unlock=False))
+    """Without the workspace's `.git`, which is in no patch and which even `git status` writes."""
+    walked = _walk(root, unlock=False, skip=f"{root}/.git")
+    entries = sorted((path, info.st_ctime_ns, info.st_size) for path, info in walked)
     return hashlib.sha256(ascii(entries[1:]).encode()).hexdigest()
+
+
+def touched(upper: Path, lower: Path) -> set[str] | None:
+    """All but the folders in an overlay's upper layer. None if one of them hides a folder below."""
+    found = set()
+    for path, info in _walk(upper, unlock=False, skip=f"{upper}/.git"):
+        name = path[len(str(upper)) + 1 :]
+        below = lower / name
+        if not stat.S_ISDIR(info.st_mode):
+            found.add(name)
+            if os.path.isdir(below):
+                return None
+        elif os.path.lexists(below) and (
+            below.is_symlink() or not below.is_dir() or "user.overlay.opaque" in os.listxattr(path)
+        ):
+            return None
+    return found
 
 
 def read_plain(path: Path, limit: int) -> bytes | None:
@@ -52,7 +73,19 @@ def read_plain(path: Path, limit: int) -> bytes | None:
     return None
 
 
+def write(folder: Path, contents: Mapping[str, bytes]) -> None:
+    """Makes a new folder of them, with the modes that a sandbox's umask gives."""
+    for inner in sorted({Path(), *(parent for name in contents for parent in Path(name).parents)}):
+        (folder / inner).mkdir()
+        (folder / inner).chmod(0o755)
+    for name, data in contents.items():
+        (folder / name).write_bytes(data)
+
+
 def remove(path: Path) -> None:
-    """coreutils copes with any depth and any mode, which shutil does not."""
-    script = 'rm -rf -- "$0" || { chmod -R u+rwX -- "$0"; rm -rf -- "$0"; }'
-    subprocess.run(["sh", "-c", script, path], stderr=subprocess.DEVNULL, check=False)
+    """coreutils copes with any depth and any mode, which shutil does not, but starting it takes longer."""
+    with contextlib.suppress(OSError, RecursionError):
+        shutil.rmtree(path)
+    if os.path.lexists(path):
+        script = 'rm -rf -- "$0" || { chmod -R u+rwX -- "$0"; rm -rf -- "$0"; }'
+        subprocess.run(["sh", "-c", script, path], stderr=subprocess.DEVNULL, check=False)

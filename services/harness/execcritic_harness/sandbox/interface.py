@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from execcritic.errors import OperationalError
 from execcritic.v1.tasks_pb2 import Recipe
@@ -104,6 +104,14 @@ class Workspace(Protocol):
         """Differs whenever a file in the repository may have changed."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Layered(Protocol):
+    """A workspace that keeps its changes apart from Base, so that they can be found without a search."""
+
+    async def touched(self) -> set[str] | None:
+        """Paths among which are all files that differ from Base. None if a whole folder may."""
 
 
 class Sandbox(Protocol):

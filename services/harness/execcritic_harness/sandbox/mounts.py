@@ -17,9 +17,22 @@ GENERATED_FILES = {
 }
 OFFLINE_HOSTS = {"/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n"}
 
-ISOLATION = (
-    *("--unshare-all", "--unshare-user", "--disable-userns", "--uid", str(UID), "--gid", str(UID)),
-    *("--die-with-parent", "--clearenv", "--cap-drop", "ALL", "--hostname", "sandbox"),
+_IDENTITY = (
+    *("--unshare-user", "--disable-userns", "--uid", str(UID), "--gid", str(UID), "--hostname", "sandbox"),
+    *("--die-with-parent", "--clearenv", "--cap-drop", "ALL"),
+)
+# Started by root, a sandbox could write /proc/sys unless it is read-only.
+ISOLATION = ("--unshare-all", *_IDENTITY, "--proc", "/proc", "--remount-ro", "/proc")
+# A fork server builds its forks' sandboxes, with rights that hold only in its own user namespace. The kernel
+# lets it mount /proc only if it sees one whole, so its processes are set apart before bubblewrap starts.
+SERVER_ISOLATION = (
+    *("--unshare-ipc", "--unshare-net", "--unshare-uts", "--unshare-cgroup-try", *_IDENTITY),
+    *(
+        word
+        for name in ("SYS_ADMIN", "NET_ADMIN", "SETPCAP", "DAC_OVERRIDE")
+        for word in ("--cap-add", f"CAP_{name}")
+    ),
+    *("--ro-bind", "/proc", "/proc"),
 )
 
 _ETC = ("ld.so.cache", "alternatives", "mime.types", "os-release", "protocols", "services")
@@ -45,9 +58,17 @@ def system(image: Image, hidden: Iterable[Path]) -> list[str]:
             masked += [] if any(map(path.is_relative_to, masked)) else [path]
     for path in masked:
         arguments += ["--tmpfs", str(path), "--remount-ro", str(path)]
-    # Started by root, a sandbox could otherwise write /proc/sys.
-    arguments += ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"]
-    return [*arguments, "--size", str(256 << 20), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
+    return [
+        *arguments,
+        "--dev",
+        "/dev",
+        "--size",
+        str(256 << 20),
+        "--tmpfs",
+        "/dev/shm",
+        "--remount-ro",
+        "/dev",
+    ]
 
 
 def network() -> list[str]:

@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 
 import psutil
@@ -48,20 +48,12 @@ async def supervise(
         await process.wait()
         return ""
 
-    watchers = [
-        asyncio.create_task(watcher)
-        for watcher in (read(), _watch_processes(process.pid, limits), _watch_disk(writable, limits))
-    ]
     try:
-        done, _ = await asyncio.wait(watchers, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        limit = max((watcher.result() for watcher in done), default="time")
+        limit = await first_limit(read(), process.pid, seconds, limits, writable)
     finally:
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-        for watcher in watchers:
-            watcher.cancel()
-        await asyncio.wait(watchers)
         # The pipe closes only when every process in the sandbox is gone.
         rest, _ = await process.communicate()
         output.add(rest)
@@ -75,6 +67,27 @@ async def supervise(
         said = output.text().strip()[-500:] if process.returncode == 1 else f"status {process.returncode}"
         raise SandboxError(f"the sandbox was lost or did not start: {said}")
     return Outcome(int(exited[1]), "", output.text(), elapsed)
+
+
+async def first_limit(
+    work: Coroutine[None, None, str],
+    pid: int,
+    seconds: float,
+    limits: SandboxSettings,
+    writable: Sequence[Path],
+) -> str:
+    """What `work` returns, unless the descendants of `pid` meet a limit before that."""
+    watchers = [
+        asyncio.create_task(watcher)
+        for watcher in (work, _watch_processes(pid, limits), _watch_disk(writable, limits))
+    ]
+    try:
+        done, _ = await asyncio.wait(watchers, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        return max((watcher.result() for watcher in done), default="time")
+    finally:
+        for watcher in watchers:
+            watcher.cancel()
+        await asyncio.wait(watchers)
 
 
 async def _watch_disk(writable: Sequence[Path], limits: SandboxSettings) -> str:

@@ -1,6 +1,7 @@
 """The pytest plugin that reports. PYTEST_DONT_REWRITE"""
 
 import os
+import time
 
 import execcritic_canary as canary
 import execcritic_report as report
@@ -31,6 +32,20 @@ def pytest_cmdline_main(config: "Any") -> "Iterator[None]":
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_collection(session: "Any") -> "Iterator[None]":
+    if report.selectors is not list:
+        config = session.config
+        config.args = config.option.file_or_dir = report.selectors(config.args)
+        # The time in the last line would count from the fork server's start.
+        terminal = config.pluginmanager.get_plugin("terminalreporter")
+        if hasattr(terminal, "_session_start"):
+            terminal._session_start = type(terminal._session_start)()
+        elif terminal:
+            terminal._sessionstarttime = time.time()
+    yield
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(session: "Any", items: "Any") -> "Iterator[None]":
     yield
     functions = [item for item in items if isinstance(item, pytest.Function)]
@@ -43,6 +58,10 @@ def pytest_collection_modifyitems(session: "Any", items: "Any") -> "Iterator[Non
         items.extend(session.genitems(made))
     make = getattr(pytest.Function, "from_parent", pytest.Function)
     items.append(make(parent=module, name=canary.NAME, callobj=lambda: canary.fail()))
+    for item in items:
+        if canary.NAME in item.nodeid:
+            # Nobody sees this traceback, and writing one out takes longer than most tests.
+            item.repr_failure = lambda *_, **__: ""
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -15,14 +15,41 @@ if TYPE_CHECKING:
     from typing import Any, Dict, List, Optional, Sequence
 
 _SETUP = ("setUp", "asyncSetUp", "tearDown", "asyncTearDown", "_pre_setup", "_post_teardown", "doCleanups")
-_pid, _start = os.getpid(), os.getcwd()
+_start = os.getcwd()
 # Tests replace such functions with mocks.
-_dumps, _getpid, _real, _write = json.dumps, os.getpid, os.path.realpath, os.write
-_file = os.open(os.path.join(HERE, "report"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+_dumps, _getpid, _real, _write, _exit = json.dumps, os.getpid, os.path.realpath, os.write, os._exit
 _PLAN = os.path.join(HERE, "plan.json")
-with open(_PLAN) as _plan:
-    plan = json.load(_plan)
-_digest = hmac.new(plan.pop("key").encode(), digestmod=hashlib.sha256)
+_sealed = False
+
+plan = {}  # type: Dict[str, Any]
+selectors = list  # type: Any
+"""A runner passes the names of its tests through this, and a fork server puts a job's own in their place."""
+
+
+def begin() -> None:
+    global _pid, _file, _digest
+    with open(_PLAN) as file:
+        plan.update(json.load(file))
+    _pid = os.getpid()
+    _file = os.open(os.path.join(HERE, "report"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    _digest = hmac.new(plan.pop("key").encode(), digestmod=hashlib.sha256)
+
+
+def close() -> None:
+    """Before a fork begins a report of its own."""
+    if os.fstat(_file).st_size:
+        raise RuntimeError("the runner met an error as it started")
+    os.close(_file)
+
+
+def leave() -> None:
+    """The last thing at exit. Taking a large interpreter apart can cost more than the tests did."""
+    if _sealed and _getpid() == _pid:
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            _exit(0)
 
 
 def forget_plan() -> None:
@@ -46,7 +73,9 @@ def write(**record: "Any") -> None:
 
 def seal() -> None:
     """Says that the runner reached its end."""
+    global _sealed
     _append("sealed " + _digest.hexdigest())
+    _sealed = True
 
 
 def _append(text: str) -> None:
@@ -109,3 +138,6 @@ def report_crashes() -> None:
         previous(kind, error, traceback)
 
     sys.excepthook = hook
+
+
+begin()

@@ -1,5 +1,6 @@
 """Python imports this at start. It attaches the reporter to the runner that plan.json names."""
 
+import atexit
 import os
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
@@ -24,6 +25,14 @@ class _SympyLoader(SourceFileLoader):
         execcritic_sympy.install(module)
 
 
+class _DjangoLoader(SourceFileLoader):
+    def exec_module(self, module: "Any") -> None:
+        import execcritic_unittest
+
+        super().exec_module(module)
+        execcritic_unittest.take_labels_late(module.DiscoverRunner)
+
+
 class _Finder:
     """Gives a few files a loader of ours, and leaves every other import alone."""
 
@@ -46,15 +55,37 @@ def _attach() -> None:
     plan = report.plan
     if plan["direct"]:
         report.forget_plan()
+        atexit.register(report.leave)
     report.report_crashes()
-    if plan["runner"] == "sympy":
+    runner, serving = plan["runner"], "stand_ins" in plan
+    if runner == "sympy":
         runners = ["/sympy/testing/runtests.py", "/sympy/utilities/runtests.py"]
         sys.meta_path.insert(0, _Finder(runners, _SympyLoader))
-    elif plan["runner"] != "pytest":
+    elif runner != "pytest":
         import execcritic_unittest
 
         execcritic_unittest.install()
-        sys.meta_path.insert(0, _Finder(plan["test_files"], _TestLoader))
+        if serving and runner == "django":
+            sys.meta_path.insert(0, _Finder(["/django/test/runner.py"], _DjangoLoader))
+        elif serving:
+            execcritic_unittest.take_names_late()
+
+    def rewrite_asserts() -> None:
+        if runner in ("unittest", "django"):
+            sys.meta_path.insert(0, _Finder(plan["test_files"], _TestLoader))
+
+    if not serving:
+        rewrite_asserts()
+        return
+    try:
+        import execcritic_asserts  # noqa: F401
+        import execcritic_server
+
+        execcritic_server.start(on_fork=rewrite_asserts)
+    except Exception as error:
+        # Python would print it and go on to run the stand-ins.
+        print(repr(error), flush=True)
+        os._exit(1)
 
 
 if os.path.exists(os.path.join(os.path.dirname(__file__), "plan.json")):
