@@ -1,0 +1,70 @@
+"""One repair check at a time, on Gold and each candidate. `value` is the peer's time over ours.
+
+As in an episode, the gate has run the bundle before, and each patch is one that neither side has seen.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from families.corpus import RULES, TASKS, Group, load
+from peers.checkouts import open_checkouts
+
+from benches import Bench, open_bench
+from execcritic.v1 import episodes_pb2 as pb
+from execcritic_harness import classifier
+from execcritic_harness.executor import Executor
+from execcritic_harness.judge.scoring import Scorer
+from execcritic_harness.protection import Protection
+from execcritic_harness.referee.feedback import feedback
+from execcritic_harness.referee.gate import Gate
+
+
+async def measure(bench: Bench, group: Group) -> tuple[float, float, int, Counter[str]]:
+    environment, bundle = group.environment, group.bundles[0]
+    chosen = await Scorer(bench.executor, environment, RULES, group.gold).chosen(group.candidates)
+    sources = [group.gold, *(patch for patch, _ in chosen if patch)]
+    executor = Executor(bench.sandbox, bench.settings)
+    frozen = await Gate(executor, environment, RULES).supplied(bundle)
+    ways = executor.warm.counts if executor.warm else Counter[str]()
+    ways.clear()
+    seconds = peer_seconds = 0.0
+    async with open_checkouts(bench.sandbox, environment, 1) as peer:
+        await peer.passes(b"", bundle)
+        for source in sources:
+            started = time.monotonic()
+            expected = await peer.passes(source, bundle)
+            between = time.monotonic()
+            run = await executor.execute(
+                environment, source, bundle.patch, bundle.command, RULES.test_seconds
+            )
+            if not (passes := classifier.verdict(run, frozen) == pb.VERDICT_PASS):
+                feedback(run, frozen, Protection(environment).is_test, RULES.feedback_chars)
+            seconds, peer_seconds = seconds + time.monotonic() - between, peer_seconds + between - started
+            if passes != expected:
+                raise SystemExit(f"the two sides disagree on {group.name}:\n{source.decode()}")
+    if executor.warm:
+        executor.warm.close()
+    return seconds, peer_seconds, len(sources), +ways
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=TASKS)
+    total = peer_total = 0.0
+    print("| task | peer, ms | ours, ms | ratio | our runs |\n" + "| --- " * 5 + "|")
+    with tempfile.TemporaryDirectory() as home, open_bench(Path(home)) as bench:
+        for name in parser.parse_args().tasks:
+            seconds, peer, count, ways = bench.wait(measure(bench, load(bench, name)))
+            total, peer_total = total + seconds, peer_total + peer
+            each = " | ".join(f"{1000 * side / count:.0f}" for side in (peer, seconds))
+            told = ", ".join(f"{number} {way}" for way, number in ways.items())
+            print(f"| {name} | {each} | {peer / seconds:.1f} | {told} |", flush=True)
+    print(json.dumps({"value": round(peer_total / total, 2), "seconds": total, "peer_seconds": peer_total}))
+
+
+if __name__ == "__main__":
+    main()
