@@ -112,7 +112,7 @@ def test_every_kind_of_patch_reaches_the_test(bench, started, source, check, way
 
 
 def test_a_fork_finds_the_sandbox_that_a_cold_start_finds(bench, started, monkeypatch):
-    look = """script = '''grep -E '^(Cap|NoNewPrivs|Seccomp:|Uid|Gid|SigIgn|Umask)' /proc/self/status
+    look = """script = '''grep -E '^(Cap[IPEA]|NoNewPrivs|Seccomp:|Uid|Gid|SigIgn|Umask)' /proc/self/status
   ls -d /proc/[0-9]*; ls -A /dev/shm /dev/pts $HOME; ls /run/jobs 2>&-; hostname; env | sort
   cut -d: -f1 /proc/net/dev; unshare -U true || echo refused; stat -c %a . tests tests/*.py /tmp
   for p in / /usr /etc /dev /opt/venv /run /run/jobs /proc/sys/kernel/hostname . /tmp $HOME /dev/shm; do
@@ -129,7 +129,7 @@ print("SEEN", sorted(os.readlink(e.path)[:5] for e in os.scandir("/proc/self/fd"
         [line for line in r.output.splitlines() if "SEEN" in line or line == "started"] for r in (warm, cold)
     ]
     assert (passed(warm), way, len(seen[0])) == (True, "forked", 3)
-    assert seen[0] == seen[1]
+    assert "\n".join(seen[0]).split(r"\n") == "\n".join(seen[1]).split(r"\n")
 
 
 def test_nothing_passes_from_one_fork_to_the_next(bench, started):

@@ -120,8 +120,8 @@ class Bubblewrap:
     def enter(self, image: Image, folder: Path, binds: Sequence[str]) -> int:
         """A person's shell, with no limits. It gets a terminal of its own, so it cannot type into theirs."""
         columns, rows = shutil.get_terminal_size()
-        env = {"TERM": os.environ.get("TERM", "dumb"), "PS1": r"sandbox:\w\$ "}
-        job = Job(f"stty rows {rows} cols {columns}; exec bash --norc -i", 0, env)
+        env = {"TERM": os.environ.get("TERM", "dumb")}
+        job = Job(rf"stty rows {rows} cols {columns}; PS1='sandbox:\w\$ ' exec bash --norc -i", 0, env)
         with contextlib.ExitStack() as stack:
             argv, inherited = self.command(stack, image, folder, binds, job)
             for fd in inherited:
