@@ -1,8 +1,11 @@
 """One seat's conversation, rebuilt from its turns, and observations put into words."""
 
+from collections.abc import Iterable
 from string import Template
+from typing import Any
 
 from execcritic.agent.actions import text_instructions
+from execcritic.agent.chat import request_message
 from execcritic.agent.hints import ANY_RUNNER, HINTS
 from execcritic.agent.role import AgentRole
 from execcritic.protocol.names import refusal_name, verdict_name
@@ -20,6 +23,7 @@ class Conversation:
         self.briefing = briefing
         self.turns = 0
         self.messages: list[ChatMessage] = []
+        self._sent: list[dict[str, Any]] = []
         self.token_ids: list[int] = []
         """The last turn's prompt and sample."""
         self.counted_tokens = 0
@@ -31,6 +35,11 @@ class Conversation:
         usage, tokens = turn.usage, turn.tokens
         self.counted_tokens = 0 if usage.estimated else usage.prompt_tokens + usage.completion_tokens
         self.token_ids[tokens.reused :] = [*tokens.prompt_ids, *tokens.sampled_ids]
+
+    def request_messages(self, inputs: Iterable[ChatMessage]) -> list[dict[str, Any]]:
+        """The conversation and `inputs`, as a server takes them. Earlier messages are converted once."""
+        self._sent += map(request_message, self.messages[len(self._sent) :])
+        return [*self._sent, *map(request_message, inputs)]
 
     def inputs(self, observed: Observed) -> list[ChatMessage]:
         """The messages that put an observation to the model."""

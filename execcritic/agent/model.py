@@ -1,6 +1,7 @@
 """One named endpoint: any OpenAI-compatible server."""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
@@ -126,4 +127,7 @@ def _named(error: str, options: dict[str, Any]) -> list[str]:
 
 
 def _parse(body: str) -> Completion:
+    with contextlib.suppress(ValueError):
+        return Completion.model_validate_json(body)
+    # Half of a surrogate pair is the model's doing, and only the slower parser takes it.
     return Completion.model_validate_json(encodable(json.dumps(json.loads(body), ensure_ascii=False)))

@@ -5,7 +5,6 @@ import hmac
 import json
 
 from execcritic.agent.actions import read_calls, tool_schemas
-from execcritic.agent.chat import request_message
 from execcritic.agent.role import Tool
 from execcritic.agent.seats import Seats
 from execcritic.agent.turn import estimated_usage
@@ -110,7 +109,7 @@ class OpenSeat:
         turn.inputs.extend(conversation.inputs(asked.observed))
         turn.reply.CopyFrom(reply)
         turn.calls.extend(read_calls(role, reply, text_form, cut_off=False))
-        messages = [request_message(message) for message in (*conversation.messages, *turn.inputs)]
+        messages = conversation.request_messages(turn.inputs)
         turn.usage.CopyFrom(estimated_usage(messages, reply))
         turn.tokens.CopyFrom(Tokens(untrainable="an outside player took the turn, so it has no token ids"))
         turn.tools = "" if self.turn or text_form else json.dumps(tool_schemas(role))

@@ -7,7 +7,6 @@ from opentelemetry.trace import SpanKind
 
 from execcritic import telemetry
 from execcritic.agent.actions import read_calls, tool_schemas
-from execcritic.agent.chat import request_message
 from execcritic.agent.conversation import Conversation
 from execcritic.agent.model import ContextOverflowError, Model, UnavailableError
 from execcritic.agent.spans import chat_attributes, chat_outcome
@@ -27,7 +26,7 @@ _SPENT = "the episode's share of the run's budget does not cover another reply. 
 async def take_turn(conversation: Conversation, observed: Observed, model: Model) -> TurnTaken:
     role, policy, rules = conversation.role, conversation.briefing.policy, conversation.briefing.rules
     turn = TurnTaken(inputs=conversation.inputs(observed))
-    messages = [request_message(message) for message in (*conversation.messages, *turn.inputs)]
+    messages = conversation.request_messages(turn.inputs)
     request: dict[str, Any] = {"model": policy.model, "messages": messages}
     if not policy.text_actions:
         request["tools"] = tool_schemas(role)
