@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from families.rates import PROMPTS, RULES, TEACHER_RIGHT, bugs
+from rigs.precision import FASTEST
 
 from execcritic.settings import Endpoint
 from execcritic_cli.stack.processes import free_addresses, listening
@@ -28,7 +29,7 @@ from support import read_rows, wait_until, write_rows
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = (sys.executable, "-m", "execcritic_cli")
 SEED = 3
-PRECISION = {"precision": "bf16"}
+PRECISION = {"precision": FASTEST}
 
 SFT = {"examples": 2, "learning_rate": 1.5e-3, "warmup_steps": 4, "decay": True, "checkpoint_steps": 1000}
 SFT_STEPS = {"test": 40, "repair": 24}

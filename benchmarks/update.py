@@ -16,6 +16,7 @@ import peft
 import torch
 import transformers
 import uv
+from rigs.precision import FASTEST
 from safetensors.torch import load_file
 
 PEER = (
@@ -82,7 +83,7 @@ def run_side(folder: Path, work: dict[str, Any], side: str, **setting: object) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--precision", choices=LIMITS, default="bf16")
+    parser.add_argument("--precision", choices=LIMITS, default=FASTEST)
     parser.add_argument("--prompt-tokens", type=int, default=600)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--batch", type=int, action="append", help="TRL's micro-batch sizes to try.")
