@@ -68,6 +68,7 @@ def test_a_broken_test_is_reported_and_only_a_later_reason_keeps_the_patch(run):
     assert (row["verdicts"], row["ending"]) == (["FAIL", "PASS"], "passed")
     assert (row["broken_tests"], row["reason"]) == ([OLD], "The issue says so.")
     told = script.requests["repair"][-1]["messages"][-1]["content"]
+    assert "Your patch passes the regression test." in told
     assert f"{OLD}: FAILED" in told
     assert "assert 1.5 == 3" in told
 

@@ -128,8 +128,10 @@ async def _guard(guard: Guard, state: State, checked: RoundChecked) -> str:
     fresh = [(run, names) for run, broken in breakages if (names := [n for n in broken if n not in excused])]
     if not fresh:
         return ""
-    limit = state.spec.rules.feedback_chars // (1 if checks.passed(checked) >= checks.needed_in(state) else 2)
-    head = (
+    enough = checks.passed(checked) >= checks.needed_in(state)
+    limit = state.spec.rules.feedback_chars // (1 if enough else 2)
+    head = "Your patch passes the regression test.\n\n" if enough and checked.checks else ""
+    head += (
         "## Existing tests that pass without your patch and fail with it\n"
         "Fix the patch. Or, if the issue itself requires what they expect to change, submit with a `reason`."
     )
