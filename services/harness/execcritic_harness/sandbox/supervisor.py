@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import re
 import signal
+import threading
 import time
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
@@ -17,6 +19,8 @@ from execcritic_harness.sandbox.interface import Outcome, SandboxError
 from execcritic_harness.sandbox.output import Output
 
 WATCH_SECONDS = 0.2
+
+_CENSUS = threading.Lock()
 
 
 async def supervise(
@@ -108,16 +112,27 @@ async def _watch_processes(pid: int, limits: SandboxSettings) -> str:
 
 
 def _exceeded(pid: int, limits: SandboxSettings) -> str:
-    try:
-        family = psutil.Process(pid).children(recursive=True)
-    except psutil.NoSuchProcess:
-        return ""
-    if len(family) > limits.processes:
-        return "processes"
+    with _CENSUS:
+        children = _census(int(time.monotonic() / WATCH_SECONDS))
+    family = list(children.get(pid, ()))
+    for member in family:
+        family += children.get(member.pid, ())
+        if len(family) > limits.processes:
+            return "processes"
     # RSS is quick to read but counts a shared page once for each process, so PSS has the last word.
     allowed = limits.memory_mb << 20
     over = all(sum(_memory(member, exact) for member in family) > allowed for exact in (False, True))
     return "memory" if over else ""
+
+
+@functools.lru_cache(maxsize=1)
+def _census(tick: int) -> dict[int, list[psutil.Process]]:
+    """Our descendants by parent. It reads all of /proc, so the sandboxes share one for each tick."""
+    children: dict[int, list[psutil.Process]] = {}
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            children.setdefault(process.ppid(), []).append(process)
+    return children
 
 
 def _memory(process: psutil.Process, exact: bool) -> int:
