@@ -20,6 +20,7 @@ from execcritic_cli.seat_tickets import Ticket, Tickets
 CALL_SECONDS = 40
 
 _STATES = {api.OpenSeat.STATE_YOUR_TURN: "waits for its player", api.OpenSeat.STATE_WORKING: "working"}
+_CHECKING = " A check can take minutes: it waits for any test agent to end, and then runs the tests."
 _ENDINGS = {
     pb.ENDING_FROZEN: "Your test was accepted and is frozen.",
     pb.ENDING_PASSED: "Verdict: PASS.",
@@ -149,10 +150,8 @@ class Player:
         seat, parts = view.seat, [_words(message) for message in view.messages]
         working, ticket.closed = seat.state == api.OpenSeat.STATE_WORKING, bool(seat.ending)
         if working:
-            held_up = (
-                " A patch is checked only once the test agents have ended." if self._role == "repair" else ""
-            )
-            parts.append(f"Your last turn has no answer yet.{held_up} Use `wait` until it has one.")
+            held_up = _CHECKING if self._role == "repair" else ""
+            parts.append(f"Your last turn has no answer yet.{held_up} Repeat `wait` until it has one.")
         else:
             ticket.turn = seat.turn
         if seat.ending:
