@@ -31,19 +31,18 @@ randoms = st.randoms(use_true_random=True)
 
 def request(rng):
     policy = pb.Policy(model="m")
-    spec = pb.EpisodeSpec(task_sha256="t", rules=RULES.message(), repair_policy=policy)
-    spec.tests.extend([pb.TestSource(policy=policy)] * rng.choice([0, 1, 1, 1, 2]))
+    seats = rng.choice([0, 1, 1, 1, 2, 3])
+    rules = RULES.guarded(seats) if rng.random() < 0.4 else RULES
+    spec = pb.EpisodeSpec(task_sha256="t", rules=rules.message(), repair_policy=policy)
+    spec.tests.extend([pb.TestSource(policy=policy)] * seats)
     if rng.random() < 0.2:
         spec.supplied_patch = b"supplied"
     return ev.Event(episode_requested=ev.EpisodeRequested(spec=spec))
 
 
 def turn(rng, seat, number):
-    submit = (
-        Call(submit_patch=SubmitPatch(final=rng.random() < 0.1))
-        if seat == "repair"
-        else Call(submit_test=SubmitTest())
-    )
+    patch = SubmitPatch(final=rng.random() < 0.1, reason=rng.choice(["", "", "because"]))
+    submit = Call(submit_patch=patch) if seat == "repair" else Call(submit_test=SubmitTest())
     call = rng.choice([submit, submit, submit, Call(bash="ls"), Call(bash="ls"), Call(malformed="?")])
     usage = Usage(prompt_tokens=rng.choice([10] * 20 + [2000]))
     stop = rng.choice([0] * 40 + [pb.ENDING_CONTEXT_OVERFLOW, pb.ENDING_MODEL_UNAVAILABLE, pb.ENDING_PASSED])
@@ -63,7 +62,9 @@ def checked(rng, state):
     verdicts = [pb.VERDICT_FAIL] * 6 + [pb.VERDICT_PASS] * 3 + [pb.VERDICT_ERROR, pb.VERDICT_UNSPECIFIED]
     checks = [pb.Check(bundle_sha256=g.bundle_sha256, verdict=rng.choice(verdicts)) for g in state.frozen]
     fault = rng.choice([{}] * 8 + [{"error": "lost"}, {"invalid": "empty"}])
-    return ev.RoundChecked(patch=b"p", checks=checks, **fault)
+    guards = [ev.Guard()] * 6 + [ev.Guard(broken=[{"id": name}]) for name in "ab"] + [None]
+    guard = rng.choice(guards) if state.started and state.spec.rules.guard_files else None
+    return ev.RoundChecked(patch=b"p", checks=checks, guard=guard, **fault)
 
 
 def make(rng, state, move):
@@ -156,9 +157,23 @@ def test_an_error_never_becomes_a_pass(rng):
                 assert made is rounds[-1]
                 assert not state.ended or state.ended.ending in MASKING
         if state.ended and state.ended.ending == pb.ENDING_PASSED:
-            passed = [(c.bundle_sha256, c.verdict) for c in rounds[-1].checked.checks]
-            assert passed
-            assert passed == [(gate.bundle_sha256, pb.VERDICT_PASS) for gate in state.frozen]
+            last = rounds[-1].checked
+            assert [c.bundle_sha256 for c in last.checks] == [gate.bundle_sha256 for gate in state.frozen]
+            passed = [c.verdict == pb.VERDICT_PASS for c in last.checks]
+            assert any(passed)
+            assert all(passed) or state.spec.rules.must_pass
+            assert last.HasField("guard") or not state.spec.rules.guard_files
+            reported = {test.id for made in rounds[:-1] for test in made.checked.guard.broken}
+            assert {test.id for test in last.guard.broken} <= reported
+
+
+@settings(max_examples=300)
+@given(randoms)
+def test_under_the_fall_back_a_patch_that_a_test_shaped_stands_only_if_it_passed(rng):
+    state = fold_all(play(rng))
+    if state.spec.rules.fall_back and state.frozen and state.submitted:
+        valid = [made for made in state.repair.rounds if made.verdict != pb.VERDICT_INVALID]
+        assert state.submitted.verdict == pb.VERDICT_PASS or not valid or state.submitted is valid[0]
 
 
 @given(randoms)
