@@ -34,7 +34,7 @@ FROM runtime AS agent
 COPY --from=agent-packages /opt/execcritic /opt/execcritic
 USER 10001:10001
 
-# DeepSpeed compiles an extension at its first start.
+# On a GPU, DeepSpeed and Triton compile their kernels at first use.
 FROM runtime AS learner
 RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
 COPY --from=learner-packages /opt/execcritic /opt/execcritic

@@ -173,7 +173,7 @@ class _Play:
             ev.Grade(resolved=True)
             if made.checked.patch == GOLD.encode()
             else ev.Grade(fail_to_pass_failed=1, reason="a hidden test does not pass")
-            for made in (rounds[0], rounds[-1])
+            for made in (rounds[0], self.state.submitted)
         )
         judged = ev.EpisodeJudged(round0=first, last=last)
         for gate in () if self.state.oracle else self.state.frozen:

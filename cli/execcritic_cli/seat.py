@@ -206,8 +206,8 @@ def _how_to_act(role: AgentRole, seat_id: str, config: Path | None) -> str:
         f"{role.submit.name}: {role.submit.description}\n"
         f"Its arguments are one JSON object:\n{_arguments(role.submit)}"
         f"{command('submit')} - <<'END_OF_TURN'\n{role.submit.example}\nEND_OF_TURN\n\n"
-        "A call returns after 100 s at most, and a submission can take longer. If a turn has no answer yet, "
-        "or its command was cut off, this fetches the answer at no cost:\n"
+        f"A call waits {SHELL_WAIT_SECONDS} s, and a submission can take longer. If a turn has no answer "
+        "yet, or its command was cut off, this fetches the answer at no cost:\n"
         f"{command('wait')}"
     )
 

@@ -49,7 +49,7 @@ def faults_of(episode: Episode) -> Iterator[str]:
     for step in episode.steps:
         yield from (f"step {step.number}, {_named(step.event)}: {fault}" for fault in _step_faults(step))
     frozen, judged = {gate.bundle_sha256 for gate in episode.state.frozen}, episode.state.judged
-    if gaps := list(_gaps(episode)):
+    if gaps := list(dict.fromkeys(_gaps(episode))):
         # What follows a missing step cannot count, and is not at fault.
         yield from [gap for gap in gaps if gap.startswith("step ")] or gaps
     elif not episode.state.ended:
@@ -99,13 +99,19 @@ def _start_faults(event: Event, requested: pb.EpisodeSpec | None) -> Iterator[st
 def _gaps(episode: Episode) -> Iterator[str]:
     """A second event for a step is normal, after a lost race. One for a step not yet reached is not."""
     state, told = episode.state, set()
-    for event in (event for event in episode.events if event.WhichOneof("kind") in STEP_KINDS):
+    steps = [event for event in episode.events if event.WhichOneof("kind") in STEP_KINDS]
+    # A seat's last step leaves no hole in its numbers, so it shows only as a move that is still due.
+    owed = {(move.seat, move.step) for move in decide(state) if move.do in _MOVES.values()}
+    owed -= {(event.seat, event.step) for event in steps}
+    for event in steps:
         reached = state.seats[event.seat].step if event.seat in state.seats else state.step * (not event.seat)
         late = state.ended and (event.seat or event.step == reached)
         if event.step >= reached and event.seat not in told and not late:
             told.add(event.seat)
-            if event.step > reached:
-                yield f"step {reached} of {event.seat or 'the episode'} is missing"
+            if missing := {(event.seat, reached)} if event.step > reached else owed:
+                yield from (
+                    f"step {step} of {seat or 'the episode'} is missing" for seat, step in sorted(missing)
+                )
             else:
                 yield f"{_named(event)} does not follow from what came before, or an earlier event is missing"
 

@@ -222,7 +222,6 @@ def test_the_services_of_the_manifests_complete_an_episode(apiserver, running, n
     assert (result["gate"], result["verdicts"], result["resolved"]) == ("frozen", ["PASS"], True)
     assert BUG.splitlines()[-1] in result["patch"]
     wait_until(lambda: not apiserver.pods("own-harness-sandboxes") + apiserver.pods("own-judge-sandboxes"))
-    print("PODS", len(node.tasks) - 1)
     wait_until(lambda: list(tmp_path.glob("archive/tmp/archive/*/events/*.pb")))
     trust = ssl.create_default_context(cadata=secret("viewer")["ca.crt"])
     runs, token = f"https://{addresses['viewer']['LISTEN']}/api/runs", secret("viewer")["token"]
