@@ -23,6 +23,8 @@ for _name in list(os.environ):
     if _name.startswith(("EXECCRITIC_", "OPENAI_", "OTEL_")) and _name.partition("_")[2] not in _MACHINE:
         del os.environ[_name]
 os.environ["EXECCRITIC_CONFIG"] = os.devnull
+# Two tests run at a time, and their models are tiny.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+# torch's threads spin while they wait for each other. On cores that sandboxes share, that starves them all.
+SHORT_SPIN = {"GOMP_SPINCOUNT": "5000"}
+
 
 def has_gpu() -> bool:
     return bool(shutil.which("nvidia-smi")) and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
@@ -27,7 +30,11 @@ class World(BaseModel):
 
 async def spawn(world: World, node: int, env: Mapping[str, str]) -> list[asyncio.subprocess.Process]:
     local, cores = world.ranks // world.nodes, len(os.sched_getaffinity(0))
-    defaults = {"OMP_NUM_THREADS": str(max(cores // local, 1)), "TOKENIZERS_PARALLELISM": "false"}
+    defaults = {
+        "OMP_NUM_THREADS": str(max(cores // local, 1)),
+        "TOKENIZERS_PARALLELISM": "false",
+        **SHORT_SPIN,
+    }
     if not has_gpu():
         defaults |= {"DS_ACCELERATOR": "cpu"} | ({"GLOO_SOCKET_IFNAME": "lo"} if world.nodes == 1 else {})
     # DeepSpeed looks for ninja on PATH.

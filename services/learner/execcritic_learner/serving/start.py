@@ -10,6 +10,7 @@ from execcritic.hosting import require_loopback
 from execcritic.settings import Settings
 from execcritic_learner.folders import Weights
 from execcritic_learner.launch import has_gpu, require_torch
+from execcritic_learner.ranks import SHORT_SPIN
 
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
@@ -32,6 +33,7 @@ def serve(model: str, listen: str, settings: Settings, extra: Sequence[str]) -> 
             f"{' '.join(extra)} would go to vLLM, which needs a GPU and `vllm` on PATH. Leave it out."
         )
     require_torch()
+    os.environ.update(SHORT_SPIN | os.environ)
     asyncio.run(_serve_small(model, weights, host, int(port), settings))
 
 
