@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from execcritic_cli.demo.server import call
-from support import SUBMIT, Script, bash, contract, read_rows, write, write_rows
+from support import SUBMIT, Script, bash, contract, finish, read_rows, write, write_rows
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 TASKS, CANDIDATES = CORPUS / "tasks.jsonl", CORPUS / "candidates.jsonl"
@@ -45,14 +45,19 @@ def test_a_test_agents_bundle_freezes(cli, models, tmp_path, name):
     assert (row["gate"], row["passes_on_gold"]) == ("frozen", True)
 
 
+def grade(cli, patches, out):
+    """It may have to build every environment."""
+    return finish(cli.start("grade", TASKS, "--patches", patches, "--out", out), seconds=3600)
+
+
 @pytest.mark.slow
 def test_gold_resolves_every_task(cli, tmp_path):
-    assert "Resolved: 30 of 30" in cli("grade", TASKS, "--patches", "gold", "--out", tmp_path / "log")
+    assert "Resolved: 30 of 30" in grade(cli, "gold", tmp_path / "log")
 
 
 @pytest.mark.slow
 def test_grades_agree_with_every_label(cli, tmp_path):
     labelled = [{**row, "model_name_or_path": str(n)} for n, row in enumerate(read_rows(CANDIDATES))]
-    cli("grade", TASKS, "--patches", write_rows(tmp_path / "p.jsonl", *labelled), "--out", tmp_path / "log")
+    grade(cli, write_rows(tmp_path / "p.jsonl", *labelled), tmp_path / "log")
     graded = {row["model_name_or_path"]: row["resolved"] for row in read_rows(tmp_path / "log/results.jsonl")}
     assert graded == {row["model_name_or_path"]: bool(row["local_resolved"]) for row in labelled}
