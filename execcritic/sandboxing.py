@@ -22,6 +22,7 @@ class SandboxSettings(BaseModel):
     parallel: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
     """Test runs at once, in each of the harness and the judge."""
     fork_servers: int = Field(default=16, ge=0)
+    fork_server_seconds: int = Field(default=600, ge=1)
     """Started test runners that each of them keeps, under bubblewrap. 0 starts every run cold."""
     kubernetes: PodSettings = PodSettings()
 

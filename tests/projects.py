@@ -297,20 +297,30 @@ JUNIT = Project(
     environment={"runner": "junit", "test_command": NODE_COMMAND},
 )
 
-PROJECTS = [
-    pytest.param(
-        project,
-        id=name,
-        marks=pytest.mark.skipif(not shutil.which(project.program), reason=f"no {project.program}"),
-    )
-    for name, project in {
-        "go": GO,
-        "rust": RUST,
-        "java": JAVA,
-        "jest": JEST,
-        "vitest": VITEST,
-        "c": C,
-        "c++": CPP,
-        "junit": JUNIT,
-    }.items()
-]
+_NAMED = {
+    "go": GO,
+    "rust": RUST,
+    "java": JAVA,
+    "jest": JEST,
+    "vitest": VITEST,
+    "c": C,
+    "c++": CPP,
+    "junit": JUNIT,
+}
+
+
+def projects(slow=()):
+    return [
+        pytest.param(
+            project,
+            id=name,
+            marks=[
+                pytest.mark.skipif(not shutil.which(project.program), reason=f"no {project.program}"),
+                *[pytest.mark.slow] * (name in slow),
+            ],
+        )
+        for name, project in _NAMED.items()
+    ]
+
+
+PROJECTS = projects()

@@ -6,7 +6,7 @@ from benches import open_bench
 from execcritic.protocol.names import refusal_name
 from execcritic_harness import patches
 from execcritic_harness.languages import rust
-from projects import JAVA, POM, PROJECTS, RUST, RUST_SOURCE
+from projects import JAVA, POM, PROJECTS, RUST, RUST_SOURCE, projects
 from support import diff, write_tree
 
 
@@ -26,7 +26,7 @@ def gate(bench, environment, project, body, node=None):
     return bench.gate(environment, project.test_patch(project.test(body)), command, node or project.node)
 
 
-@pytest.mark.parametrize("project", PROJECTS)
+@pytest.mark.parametrize("project", projects(slow=("java", "vitest", "c")))
 def test_the_gate(bench, build, project):
     environment = build(project)
     assert environment.recipe.runner == project.runner

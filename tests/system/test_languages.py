@@ -4,7 +4,7 @@ import pytest
 
 from execcritic_cli.demo.server import call
 from execcritic_harness.runners.commands import RUNNERS
-from projects import PROJECTS, RUST
+from projects import PROJECTS, RUST, projects
 from support import SUBMIT, Script, bash, contract, read_rows, task_row, write, write_rows, write_tree
 
 
@@ -19,7 +19,7 @@ def task_of(project, folder):
     )
 
 
-@pytest.mark.parametrize("project", PROJECTS)
+@pytest.mark.parametrize("project", projects(slow=("go", "java", "jest", "vitest", "c", "c++")))
 def test_an_episode(cli, models, tmp_path, project):
     own = project.environment.get("test_command") or RUNNERS[project.runner].default_command
     command = f"{own} {project.selection}"

@@ -18,8 +18,6 @@ from execcritic_harness.sandbox.bubblewrap import Bubblewrap
 from execcritic_harness.sandbox.forking import START_SECONDS, ForkServer, UnfitError
 from execcritic_harness.sandbox.interface import Image, Job, Outcome, SandboxError
 
-LIFE_SECONDS = 600
-
 # Native code can read a file unseen, and a runner can ask after these names unseen.
 _MAY_CHANGE = re.compile(r".*\.(py|md|rst|txt)")
 _NEVER_NEW = re.compile(r"conftest\.py|__init__\.py|.*\.(ini|cfg|pth|pyc|so)|(pyproject|\.?pytest)\.toml")
@@ -133,7 +131,7 @@ class WarmRuns:
                 return None
 
         self.counts["servers"] += 1
-        expiry = asyncio.get_running_loop().call_later(LIFE_SECONDS, self._retire, key)
+        expiry = asyncio.get_running_loop().call_later(self._limits.fork_server_seconds, self._retire, key)
         return _Server(process, asyncio.create_task(start()), expiry)
 
     def _retire(self, key: object) -> None:
