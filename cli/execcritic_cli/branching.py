@@ -63,16 +63,8 @@ class Brancher:
                 tip = git_text(
                     self._top, "commit-tree", *options, tree, given=message.encode(), **self._identity()
                 )
-            git(
-                self._top,
-                "update-ref",
-                "-m",
-                "execcritic fix",
-                f"refs/heads/{name}",
-                tip,
-                "",
-                **self._identity(),
-            )
+            update = ["update-ref", "-m", "execcritic fix", f"refs/heads/{name}", tip, ""]
+            git(self._top, *update, given=b"", **self._identity())
         return name
 
     def _trees(self, steps: Sequence[Step]) -> list[str]:
@@ -143,7 +135,7 @@ class Brancher:
 
     def _identity(self) -> dict[str, str]:
         """The user's own, where git knows one. A fresh CI runner has none."""
-        env = {}
+        env: dict[str, str] = {}
         for who in ("AUTHOR", "COMMITTER"):
             try:
                 git(self._top, "var", f"GIT_{who}_IDENT")

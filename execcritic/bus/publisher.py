@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 
 from kafka import KafkaProducer
 from kafka.errors import KafkaTimeoutError
@@ -28,7 +27,9 @@ class _Outgoing:
         self.held: asyncio.Future[None] = self._loop.create_future()
 
     def send(self, producer: KafkaProducer) -> None:
-        answer = functools.partial(self._loop.call_soon_threadsafe, self._answered)
+        def answer(outcome: object) -> None:
+            self._loop.call_soon_threadsafe(self._answered, outcome)
+
         try:
             for value, headers in self._records:
                 producer.send(self._topic, value, self._key, headers).add_both(answer)

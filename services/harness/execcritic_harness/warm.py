@@ -154,7 +154,7 @@ def _plan(
     image: Image, runner: Runner, run: Run, applied: Sequence[bytes]
 ) -> tuple[Split, dict[str, patches.File]] | None:
     split = None if (image.folder / "caches").exists() else runner.split(run)
-    changes = split and patches.written(b"".join(applied), image.repo)
+    changes = patches.written(b"".join(applied), image.repo) if split else None
     if not split or changes is None:
         return None
     for path in map(PurePosixPath, changes):

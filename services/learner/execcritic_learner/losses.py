@@ -56,7 +56,7 @@ class _Logprobs(torch.autograd.Function):
 
 def _chunks(logits_TV: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:
     rows = max(_CHUNK[logits_TV.device.type] // logits_TV.shape[1], 1)
-    return zip(*(tensor.split(rows) for tensor in (logits_TV, *others)), strict=True)
+    return zip(*(torch.split(tensor, rows) for tensor in (logits_TV, *others)), strict=True)
 
 
 def policy_loss(

@@ -6,7 +6,7 @@ import struct
 
 # For each machine, each kind of program that it runs, and its numbers for add_key, request_key and keyctl.
 _X32 = 0x40000000
-_KEY_CALLS = {
+_KEY_CALLS: dict[str, dict[int, tuple[int, ...]]] = {
     "x86_64": {0xC000003E: (248, 249, 250, _X32 | 248, _X32 | 249, _X32 | 250), 0x40000003: (286, 287, 288)},
     "aarch64": {0xC00000B7: (217, 218, 219), 0x40000028: (309, 310, 311)},
 }

@@ -20,6 +20,9 @@ _start = os.getcwd()
 _dumps, _getpid, _real, _write, _exit = json.dumps, os.getpid, os.path.realpath, os.write, os._exit
 _PLAN = os.path.join(HERE, "plan.json")
 _sealed = False
+_pid: int
+_file: int
+_digest: hmac.HMAC
 
 plan = {}  # type: Dict[str, Any]
 selectors = list  # type: Any

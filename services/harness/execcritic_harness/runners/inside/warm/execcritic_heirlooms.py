@@ -9,7 +9,7 @@ import execcritic_trail as trail
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Container
+    from typing import Any, Container, Dict, List
 
 
 class Heirlooms:
@@ -25,7 +25,7 @@ class Heirlooms:
         with open("/proc/self/maps") as maps:
             if any(line.split()[1] == "rw-s" for line in maps) or os.listdir("/dev/shm"):
                 raise RuntimeError("the runner made shared memory")
-        self._files = {}  # type: Dict[Any, List[Any]]
+        self._files: Dict[Any, List[Any]] = {}
         for fd in map(int, os.listdir("/proc/self/fd")):
             if fd not in own and os.path.lexists(f"/proc/self/fd/{fd}"):
                 self._files.setdefault(_describe(fd, console), []).append((fd, os.get_inheritable(fd)))
@@ -44,7 +44,7 @@ class Heirlooms:
         for generator, seeded in trail.generators.items():
             if not seeded:
                 generator.seed()
-        numpy = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+        numpy: Any = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
         if getattr(getattr(numpy, "_bit_generator", None), "_seed_seq", None) is not None:
             numpy.seed()
 

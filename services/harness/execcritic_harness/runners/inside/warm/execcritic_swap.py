@@ -13,7 +13,7 @@ import execcritic_trail as trail
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict
+    from typing import Any, Dict, List, Set
 
 _SUSPENDED = {
     types.GeneratorType: "gi_code",
@@ -22,8 +22,8 @@ _SUSPENDED = {
 }
 _VARIADIC, _NO_CELLS = (0x04, 0x08), 0x40
 
-_functions = {}  # type: Dict[str, List[Any]]
-_running = set()  # type: Set[Any]
+_functions: "Dict[str, List[Any]]" = {}
+_running: "Set[Any]" = set()
 
 
 class Unfit(Exception):
@@ -40,7 +40,7 @@ def survey() -> None:
             _functions.setdefault(thing.__code__.co_filename, []).append(weakref.ref(thing))
         elif type(thing) in _SUSPENDED:
             _running.add(trail.place(getattr(thing, _SUSPENDED[type(thing)])))
-    frame = sys._getframe()
+    frame: Any = sys._getframe()
     while frame:
         _running.add(trail.place(frame.f_code))
         frame = frame.f_back

@@ -5,7 +5,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Dict, Optional, Set, Tuple
+    from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 ROOT = os.getcwd() + "/"
 _IMPORTER = "<frozen importlib._bootstrap_external>"
@@ -23,7 +23,7 @@ generators = {}  # type: Dict[Any, bool]
 """Whether each random generator was given a seed."""
 
 _read, _asked, _listed = set(), set(), set()  # type: Set[str], Set[str], Set[str]
-_unseen = []
+_unseen: "List[str]" = []
 _following = False
 _before_import = None  # type: Any
 
@@ -79,7 +79,7 @@ def _audit(event: str, arguments: "Any") -> None:
     if not _following:
         return
     if event == "open":
-        caller = sys._getframe().f_back
+        caller = sys._getframe().f_back  # type: Any
         if not (
             caller and caller.f_code.co_filename == _IMPORTER and caller.f_back.f_code.co_name == "get_code"
         ):
@@ -99,8 +99,9 @@ def _trace(frame: "Any", event: str, argument: "Any") -> None:
     key = code.co_filename, code.co_firstlineno, code.co_name
     if key not in ran:
         ran[key] = _note_for(code.co_filename, code.co_name)
-    if ran[key]:
-        ran[key](frame)
+    note = ran[key]
+    if note:
+        note(frame)
 
 
 def _note_for(path: str, name: str) -> "Optional[Callable[[Any], None]]":
