@@ -75,7 +75,10 @@ class Study:
             f"{self.role}_prompt": PROMPTS[self.role],
         }
         env = os.environ | {f"EXECCRITIC_{name.upper()}": value for name, value in settings.items()}
-        subprocess.run([*COMMAND, *map(str, arguments)], env=env, stdout=sys.stderr, check=True)
+        done = subprocess.run([*COMMAND, *map(str, arguments)], env=env, stdout=sys.stderr, check=False)
+        # GRPO stops with 1 when every group's rewards are equal, as they are once the policy is always right.
+        if (arguments[:2], done.returncode) != (("train", "grpo"), 1):
+            done.check_returncode()
 
     def sft(self, out: str, start: object, steps: int) -> Path:
         flags = ["--from", self.lessons, "--model", start, "--out", self.folder / out]
