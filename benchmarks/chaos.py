@@ -11,6 +11,7 @@ import json
 import random
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -148,6 +149,16 @@ def leftovers(fleet: Fleet) -> dict[str, int]:
     }
 
 
+def reap() -> None:
+    """Each sandbox leaves an orphan for init, whose place this process has taken."""
+    while True:
+        for process in psutil.Process().children():
+            with contextlib.suppress(psutil.Error):
+                if process.status() == psutil.STATUS_ZOMBIE and process.name() in ("bwrap", "unshare"):
+                    process.wait(0)
+        time.sleep(1)
+
+
 def measure(folder: Path, episodes: int, faults: list[tuple[str, str]], seed: int) -> dict[str, Any]:
     tasks = write_rows(
         folder / "tasks.jsonl", *stories.story_rows(write_tree(folder / "calc", PROJECT), episodes)
@@ -199,6 +210,7 @@ def main() -> None:
     faults += [("freeze", kind) for kind in (SERVICES[:1] if given.short else SERVICES)]
     faults += [("kill", "command")] * (kills // 4)
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    threading.Thread(target=reap, daemon=True).start()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := given.keep or Path(scratch)).mkdir(exist_ok=True)
         result = measure(folder.resolve(), episodes, faults, given.seed)
