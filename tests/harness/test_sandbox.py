@@ -84,6 +84,8 @@ def test_any_bytes_can_be_printed_and_a_child_in_the_background_holds_nothing_up
 def test_the_hosts_devices_work_and_their_modes_cannot_be_set(bench, checkout):
     outcome = bench.run(checkout, "echo x > /dev/null && echo wrote; chmod --reference=/dev/null /dev/null")
     assert (outcome.output.split()[0], outcome.exit_code) == ("wrote", 1)
+    through_input = "[ -c /dev/stdin ] && chmod --reference=/dev/null /dev/stdin"
+    assert bench.run(checkout, through_input).exit_code == 1
 
 
 @pytest.mark.parametrize(

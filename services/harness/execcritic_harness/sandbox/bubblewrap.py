@@ -12,7 +12,7 @@ from pathlib import Path
 
 from execcritic.errors import require_space
 from execcritic.settings import SandboxSettings, Settings
-from execcritic_harness.sandbox import files, mounts, seccomp
+from execcritic_harness.sandbox import devices, files, mounts, seccomp
 from execcritic_harness.sandbox.interface import (
     BASE_GIT,
     CACHES,
@@ -31,13 +31,6 @@ from execcritic_harness.sandbox.interface import (
 from execcritic_harness.sandbox.supervisor import supervise
 from execcritic_harness.sandbox.tenancy import Tenancy
 
-# A sandbox that root starts owns the host's device nodes, and could chmod them. Seen through a
-# read-only mount, in a namespace of our own, they still work and cannot be changed.
-_GUARD_DEVICES = (
-    *("sh", "-c"),
-    'mount -o remount,bind,ro /dev || exit; [ /dev/stdin -ef /dev/null ] && exec </dev/null; exec "$0" "$@"',
-)
-_AS_ROOT = ("unshare", "-Urm", *_GUARD_DEVICES)
 _AS_SERVER = (
     "setpriv",
     "--pdeathsig=KILL",
@@ -45,7 +38,7 @@ _AS_SERVER = (
     "-Urmp",
     "--mount-proc",
     "--kill-child",
-    *_GUARD_DEVICES,
+    *devices.GUARD,
 )
 
 
@@ -54,6 +47,7 @@ class Bubblewrap:
         self._program = program
         self._settings = settings
         self._tenancy = Tenancy(settings.home / "workspaces")
+        self._systems: dict[tuple[Path | None, ...], list[str]] = {}
         self._resources = contextlib.ExitStack()
         self.on_close(self._tenancy.close)
 
@@ -78,6 +72,12 @@ class Bubblewrap:
             return await self.run(image, folder, [*mounts.network(), *binds], job, [*parts.values()], limits)
         finally:
             await asyncio.to_thread(files.remove, folder)
+
+    def _system(self, image: Image) -> list[str]:
+        key = (*image.tools, None, *image.hidden)
+        if key not in self._systems:
+            self._systems[key] = mounts.system(image, (self._settings.home, self._settings.cache))
+        return self._systems[key]
 
     def _folder(self) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self._tenancy.folder))
@@ -111,7 +111,10 @@ class Bubblewrap:
                 [*writable, folder / "tmp", folder / "home", exchange],
             )
         found = {name: files.read_plain(exchange / name, MAX_FETCH_BYTES) for name in job.fetch}
-        await asyncio.to_thread(files.remove, exchange)
+        try:
+            exchange.rmdir()
+        except OSError:
+            await asyncio.to_thread(files.remove, exchange)
         if outcome.limit != "disk":
             # A job that met a full disk, within its own allowance, says nothing about its author.
             require_space(*writable)
@@ -147,7 +150,7 @@ class Bubblewrap:
             *(mounts.SERVER_ISOLATION if server else mounts.ISOLATION),
             *("--seccomp", str(syscalls)),
             *("--bind", str(folder / "tmp"), "/tmp", "--bind", str(folder / "home"), HOME),
-            *mounts.system(image, (self._settings.home, self._settings.cache)),
+            *self._system(image),
             *binds,
             *(word for path, fd in data_files.items() for word in ("--ro-bind-data", str(fd), path)),
             *mounts.variables(env_of(job, image)),
@@ -155,7 +158,7 @@ class Bubblewrap:
         ]
         # Arguments go by file, because the sandbox can read bubblewrap's command line.
         listed = _unnamed_file(stack, "\0".join(arguments) + "\0")
-        before = _AS_SERVER if server else _AS_ROOT if os.geteuid() == 0 else ()
+        before = _AS_SERVER if server else devices.way_in().before
         return [*before, str(self._program), "--args", str(listed)], [listed, syscalls, *data_files.values()]
 
 

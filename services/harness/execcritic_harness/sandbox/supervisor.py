@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from execcritic.settings import SandboxSettings
-from execcritic_harness.sandbox import files
+from execcritic_harness.sandbox import devices, files
 from execcritic_harness.sandbox.interface import Outcome, SandboxError
 from execcritic_harness.sandbox.output import Output
 
@@ -33,15 +33,16 @@ async def supervise(
 ) -> Outcome:
     """`status` is the file to which bubblewrap, from outside the sandbox, writes the exit code."""
     started, output = time.monotonic(), Output()
-    process = await asyncio.create_subprocess_exec(
-        *argv,
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-        pass_fds=(*inherited, status),
-        env={"PATH": os.defpath},
-        start_new_session=True,
-    )
+    with os.fdopen(os.open(devices.way_in().null, os.O_RDONLY), "rb", 0) as null:
+        process = await asyncio.create_subprocess_exec(
+            *argv,
+            stdin=null,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            pass_fds=(*inherited, status),
+            env={"PATH": os.defpath},
+            start_new_session=True,
+        )
 
     async def read() -> str:
         assert process.stdout
