@@ -2,14 +2,13 @@
 
 Two runs record each patch's standing, on tasks that have been stripped of Gold and the hidden tests. The
 labels come in only afterwards, to count. `value` is the share of mixed tasks whose selected patch resolves.
-Give a folder to keep the logs in, and a later call resumes.
 """
 
+import argparse
 import json
-import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -28,14 +27,29 @@ RECIPE = ("sdist", "sha256", "python", "packages", "install", "runner", "test_co
 
 Trial = list[tuple[bool, Standing]]
 """One task's patches under one choice of checks: whether each is right, and how it stands."""
+Split = Callable[[list[int]], list[list[int]]]
+"""From a task's checks to those of each of its trials."""
+
+ROWS: list[tuple[str, str, Split, int | None, bool]] = [
+    ("none", "the guard", lambda checks: [[]], None, True)
+]
+for _source in ("AssertFlip", "AssertFlip and seats"):
+    ROWS += [
+        (_source, "one check", lambda checks: [[one] for one in checks] or [[]], None, False),
+        (_source, "all checks must pass", lambda checks: [checks], 0, False),
+        (_source, "half must pass", lambda checks: [checks], None, False),
+        (_source, "half, and the guard", lambda checks: [checks], None, True),
+    ]
 
 
-def play(folder: Path, name: str, tests: object, **env: str) -> dict[str, State]:
+def play(folder: Path, name: str, ids: Sequence[str], tests: object, **env: str) -> dict[str, State]:
     flags = ["--tests", tests, "--patches", folder / "patches.jsonl", "--max-revisions", 0, "--workers", 2]
+    flags += ["--ids", ",".join(ids)]
     command = ["run", folder / "tasks.jsonl", "--preset", "guarded", "--out", folder / name, *flags]
     finish(Cli(folder / "home").start(*command, **env), seconds=None)
     log = RolloutLog(folder / name)
-    return {(state := log.rollout(one).state).spec.instance_id: state for one in log.episode_ids()}
+    states = (log.rollout(one).state for one in log.episode_ids())
+    return {state.spec.instance_id: state for state in states if state.ended}
 
 
 def prepare(folder: Path) -> dict[str, list[bool]]:
@@ -66,11 +80,11 @@ def blind_tests() -> list[dict[str, Any]]:
     return [*({key: row[key] for key in keys} for row in published), *read_rows(SEAT_TESTS)]
 
 
-def trial(labels: list[bool], checked: State, guarded: State, checks: Sequence[int], guard: bool) -> Trial:
+def trial(labels: list[bool], checked: State, guarded: State, checks: Sequence[int]) -> Trial:
     assert checked.repair and guarded.repair
     standings = (state.repair.rounds[0].checked.standings for state in (checked, guarded))
     return [
-        (right, Standing(verdicts=[one.verdicts[index] for index in checks], broken=other.broken * guard))
+        (right, Standing(verdicts=[one.verdicts[index] for index in checks], broken=other.broken))
         for right, one, other in zip(labels, *standings, strict=True)
         if not one.invalid
     ]
@@ -105,60 +119,53 @@ def mixed(patches: Trial) -> bool:
     return len({right for right, _ in patches}) == 2
 
 
-def main(folder: Path) -> None:
-    labels = prepare(folder)
-    guarded = play(folder, "guard", "none")
-    tests = blind_tests()
-    checked = play(
-        folder, "checks", write_rows(folder / "tests.jsonl", *tests), EXECCRITIC_RULES__GUARD_FILES="0"
-    )
+def main(folder: Path, guard_all: bool) -> None:
+    labels, tests = prepare(folder), blind_tests()
+    every, listed = list(labels), write_rows(folder / "tests.jsonl", *tests)
+    checked = play(folder, "checks", every, listed, EXECCRITIC_RULES__GUARD_FILES="0")
+    both = [name for name in every if mixed(trial(labels[name], checked[name], checked[name], []))]
+    guarded = play(folder, "guard", every if guard_all else both, "none")
 
     def frozen(name: str, seats: bool) -> list[int]:
         own = [test["model_name_or_path"] == "seat" for test in tests if test["instance_id"] == name]
-        froze = [mine for mine, seat in zip(own, checked[name].test_seats, strict=True) if seat.frozen]
+        seated = checked[name].test_seats if own else ()
+        froze = [mine for mine, seat in zip(own, seated, strict=True) if seat.frozen]
         return [index for index, mine in enumerate(froze) if seats or not mine]
 
-    def tasks(seats: bool, split: Callable[[list[int]], list[list[int]]], guard: bool) -> list[list[Trial]]:
+    def tasks(names: list[str], seats: bool, split: Split, guard: bool) -> list[list[Trial]]:
         return [
             [
-                trial(labels[name], checked[name], guarded[name], some, guard)
+                trial(labels[name], checked[name], (guarded if guard else checked)[name], some)
                 for some in split(frozen(name, seats))
             ]
-            for name in labels
+            for name in names
         ]
 
-    def rows() -> Iterator[tuple[str, str, list[float]]]:
-        yield "none", "the guard", row(tasks(False, lambda checks: [[]], True), None)
-        for source, seats in (("AssertFlip", False), ("AssertFlip and seats", True)):
-            yield (
-                source,
-                "one check",
-                row(tasks(seats, lambda checks: [[c] for c in checks] or [[]], False), None),
-            )
-            yield source, "all checks must pass", row(tasks(seats, lambda checks: [checks], False), 0)
-            yield source, "half must pass", row(tasks(seats, lambda checks: [checks], False), None)
-            yield source, "half, and the guard", row(tasks(seats, lambda checks: [checks], True), None)
+    def table(names: list[str], with_guard: bool) -> float:
+        plain = [trials[0] for trials in tasks(names, True, lambda checks: [[]], False)]
+        rights = [right for patches in plain for right, _ in patches]
+        print(
+            f"\n{len(names)} tasks, {rights.count(False)} wrong and {rights.count(True)} right patches, "
+            f"{sum(len(checked[name].frozen) for name in names)} checks. A random pick resolves "
+            f"{sum(map(selected, filter(mixed, plain))):.1f} of the {sum(map(mixed, plain))} mixed tasks.\n"
+        )
+        print("| tests | rule | wrong stopped | right stopped | selected resolves |\n" + "| --- " * 5 + "|")
+        for source, rule, split, must_pass, guard in ROWS:
+            if with_guard or not guard:
+                figures = row(tasks(names, "seats" in source, split, guard), must_pass)
+                print(f"| {source} | {rule} | {' | '.join(f'{figure:g}' for figure in figures)} |")
+        return figures[2] / len(both)
 
-    print("| tests | rule | wrong stopped | right stopped | selected resolves |\n" + "| --- " * 5 + "|")
-    for source, rule, figures in (table := list(rows())):
-        print(f"| {source} | {rule} | {' | '.join(f'{figure:g}' for figure in figures)} |")
-    plain = [trials[0] for trials in tasks(True, lambda checks: [[]], False)]
-    rights = [right for patches in plain for right, _ in patches]
-    both = list(filter(mixed, plain))
-    summary = {
-        "value": round(table[-1][2][2] / len(both), 3),
-        "mixed_tasks": len(both),
-        "random": round(sum(map(selected, both)), 1),
-        "wrong": rights.count(False),
-        "right": rights.count(True),
-        "tests": len(tests),
-        "frozen": sum(len(state.frozen) for state in checked.values()),
-        "tasks_with_a_check": sum(bool(state.frozen) for state in checked.values()),
-    }
-    print(json.dumps(summary))
+    table(every, guard_all)
+    value, count = table(both, with_guard=True), sum(len(state.frozen) for state in checked.values())
+    print(json.dumps({"value": round(value, 3), "tests": len(tests), "frozen": count}))
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", help="Keeps the logs, so that a later call resumes.")
+    parser.add_argument("--guard-all", action="store_true", help="Not only the mixed tasks. It is slow.")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        (kept := Path(sys.argv[1] if sys.argv[1:] else scratch).resolve()).mkdir(parents=True, exist_ok=True)
-        main(kept)
+        (kept := Path(given.folder or scratch).resolve()).mkdir(parents=True, exist_ok=True)
+        main(kept, given.guard_all)

@@ -112,7 +112,7 @@ class Bubblewrap:
             )
         found = {name: files.read_plain(exchange / name, MAX_FETCH_BYTES) for name in job.fetch}
         try:
-            exchange.rmdir()
+            exchange.rmdir()  # noqa: ASYNC240
         except OSError:
             await asyncio.to_thread(files.remove, exchange)
         if outcome.limit != "disk":
