@@ -127,6 +127,7 @@ def test_the_shell_and_mcp_play_an_episode_that_is_scored_and_teaches(cli, begin
     cli("replay", tmp_path / "log")
 
 
+@pytest.mark.slow
 def test_a_turn_runs_once_and_the_seat_outlives_its_service(stack, cli, begin, tmp_path):
     run = begin("seats-2", "--seats", "repair", "--tests", "none", "--detach")
     finish(run)

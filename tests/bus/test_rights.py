@@ -37,6 +37,7 @@ def test_the_broker_gives_each_agent_its_own_two_topics_and_nothing_else(stack):
     ]
 
 
+@pytest.mark.slow
 def test_doctor_names_a_right_that_the_table_does_not_give(stack, cli):
     leak = ("User:repair-agent", "*", ACLOperation.READ, ACLPermissionType.ALLOW)
     with connection.admin(stack.login("admin")) as admin:

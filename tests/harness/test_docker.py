@@ -76,6 +76,7 @@ def test_no_engine(open_docker, tmp_path):
         open_docker(f"unix://{tmp_path}/none")
 
 
+@pytest.mark.slow
 def test_a_published_row_is_graded_through_the_command(alone, stand_in, tmp_path):
     image = publish(stand_in, "swerebench/calc:1", "/calc")
     row = {

@@ -26,7 +26,7 @@ def gate(bench, environment, project, body, node=None):
     return bench.gate(environment, project.test_patch(project.test(body)), command, node or project.node)
 
 
-@pytest.mark.parametrize("project", projects(slow=("java", "vitest", "c")))
+@pytest.mark.parametrize("project", projects(slow=("go", "java", "jest", "vitest", "c")))
 def test_the_gate(bench, build, project):
     environment = build(project)
     assert environment.recipe.runner == project.runner

@@ -192,7 +192,9 @@ def reference(lab, student, live):
     return figures
 
 
-@pytest.mark.parametrize(("zero_stage", "ranks"), [(1, 2), (2, 1), (2, 2), (3, 2)])
+@pytest.mark.parametrize(
+    ("zero_stage", "ranks"), [(1, 2), (2, 1), pytest.param(2, 2, marks=pytest.mark.slow), (3, 2)]
+)
 def test_offline_grpo_matches_plain_torch_under_each_stage_and_rank_count(
     lab, student, reference, zero_stage, ranks
 ):

@@ -9,7 +9,10 @@ from support import SUBMIT, Script, bash, contract, finish, read_rows, write, wr
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 TASKS, CANDIDATES = CORPUS / "tasks.jsonl", CORPUS / "candidates.jsonl"
-ONE_OF_EACH_RUNNER = ["pallets__flask-4992", "django__django-15851", "sympy__sympy-24909"]
+ONE_OF_EACH_RUNNER = [
+    "pallets__flask-4992",
+    *(pytest.param(name, marks=pytest.mark.slow) for name in ("django__django-15851", "sympy__sympy-24909")),
+]
 
 pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason="the corpus is not in ../shared")
 

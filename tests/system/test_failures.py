@@ -73,6 +73,7 @@ def small_disk(tmp_path):
         yield Cli(home, ["nsenter", "-U", "-m", "--preserve-credentials", "-t", str(holder.pid)])
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_during_a_run(small_disk, models, tasks, tmp_path):
     def shell(script):
         subprocess.run([*small_disk.wrapper, "sh", "-c", script, small_disk.home / "filler"], check=False)
