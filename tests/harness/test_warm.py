@@ -33,7 +33,17 @@ class Box:
     def size(self):
         return 1
 
-FOUR, made = double(2), maker()
+    def held(self):
+        return 1
+
+def looked_at(x):
+    "Old."
+
+def spare(x, kept=[], *, word="a") -> int:
+    "Old."
+    return kept, word
+
+FOUR, made, HELD, NAMES = double(2), maker(), [Box.held], looked_at.__code__.co_varnames
 """
 CONFTEST = """import os, pkgutil, random, tempfile
 import lib, plugins
@@ -97,7 +107,16 @@ def edit(old, new):
         (edit("class", "\n\nclass"), "assert lib.Box.size.__code__.co_firstlineno == 16", "swapped"),
         (edit("2 * x", "3 * x"), "assert lib.FOUR == 6", "stopped early"),
         (edit("2 * x", "2.0 * x"), "assert type(lib.FOUR) is float", "stopped early"),
-        (edit("size(self)", "size(self, n=1)"), "assert lib.Box().size(2)", "stopped early"),
+        (edit("size(self)", "size(self, n=1)"), "assert lib.Box().size(2) and lib.Box().size()", "swapped"),
+        (edit('"a")', '"b", more=None)'), "assert lib.spare(1, more=1) == ([], 'b')", "swapped"),
+        (edit("-> int", "-> str"), "assert lib.spare.__annotations__ == {'return': str}", "swapped"),
+        (edit('"Old."\n    ret', '"New."\n    ret'), "assert lib.spare.__doc__ == 'New.'", "swapped"),
+        (edit("import functools", "import functools\nimport json"), "assert lib.json.loads", "swapped"),
+        (edit('"a")', "double(1))"), "assert lib.spare(1) == ([], 2)", "stopped early"),
+        (edit("held(self)", "held(self, n=1)"), "assert lib.HELD[0](1, 2)", "stopped early"),
+        (edit("looked_at(x)", "looked_at(y)"), "assert lib.NAMES == ('y',)", "stopped early"),
+        (edit("double(x)", "double(x, y=0)"), "assert lib.double(1, 2)", "stopped early"),
+        (edit("import functools", "import functools\nimport other"), "assert lib.other.X", "stopped early"),
         (edit("late():", "late():\n    'Late.'"), "assert lib.late.__doc__", "stopped early"),
         (edit("import functools", "import functools, json"), "assert lib.json", "stopped early"),
         (diff("data.txt", "new\n", "old\n"), "assert conftest.TEXT == 'new\\n'", "cold"),
@@ -109,6 +128,13 @@ def edit(old, new):
 def test_every_kind_of_patch_reaches_the_test(bench, started, source, check, way):
     run, taken = execute(bench, started, check, source)
     assert (passed(run), taken) == (True, way)
+
+
+def test_a_new_import_reaches_a_module_that_took_every_name(bench, tmp_path):
+    environment = bench.build(write_tree(tmp_path, {**FILES, "tests/conftest.py": "from lib import *\n"}))
+    source = edit("import functools", "import functools\nimport json")
+    run, way = execute(bench, environment, "assert conftest.json.loads", source)
+    assert (passed(run), way) == (True, "stopped early")
 
 
 def test_a_fork_finds_the_sandbox_that_a_cold_start_finds(bench, started, monkeypatch):

@@ -2,46 +2,34 @@
 
 import asyncio
 import logging
-import os
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from execcritic.settings import SandboxSettings
-from execcritic_harness import patches
-from execcritic_harness.runners.runner import Run, Runner, Split
+from execcritic_harness.fork_plans import Plan, plan_for
+from execcritic_harness.fork_plans import Trail as Trail
+from execcritic_harness.runners.runner import Run, Runner
 from execcritic_harness.sandbox.bubblewrap import Bubblewrap
 from execcritic_harness.sandbox.forking import START_SECONDS, ForkServer, UnfitError
 from execcritic_harness.sandbox.interface import Image, Job, Outcome, SandboxError
 
-# Native code can read a file unseen, and a runner can ask after these names unseen.
-_MAY_CHANGE = re.compile(r".*\.(py|md|rst|txt)")
-_NEVER_NEW = re.compile(r"conftest\.py|__init__\.py|.*\.(ini|cfg|pth|pyc|so)|(pyproject|\.?pytest)\.toml")
-
 log = logging.getLogger(__name__)
 
 
-class Trail(BaseModel):
-    """What a server has learnt of the repository. Paths count from its root."""
+@dataclass(frozen=True)
+class _Kind:
+    """Runs of one kind share a server."""
 
-    imported: list[str]
-    read: frozenset[str]
-    asked: frozenset[str]
-    """Whether these exist."""
-    listed: frozenset[str]
-
-    def is_outdated_by(self, path: str, base: Path, is_test: bool) -> bool:
-        """Leaves aside that it may have been imported."""
-        file = PurePosixPath(path)
-        new = [part for part in (file, *file.parents) if not os.path.lexists(base / part)]
-        if path in self.read or any(str(part) in self.asked for part in new):
-            return True
-        # Runners list the folders of tests as they start, but look for the tests themselves later.
-        return bool(new) and str(new[-1].parent) in self.listed and not (is_test and new == [file])
+    image: Path
+    words: tuple[str, ...]
+    imports: tuple[str, ...] = ()
+    """What it imports on behalf of the test file."""
+    stop: str = ""
+    """The module before which it waits, if it does not go on to the tests."""
 
 
 @dataclass
@@ -60,7 +48,7 @@ class WarmRuns:
         """Of servers started, and of runs by the way that they took."""
         self._sandbox = sandbox
         self._limits = limits
-        self._servers: dict[object, _Server] = {}
+        self._servers: dict[_Kind, _Server] = {}
         """The one that was used last comes last."""
         sandbox.on_close(self.close)
 
@@ -68,98 +56,75 @@ class WarmRuns:
         self, image: Image, runner: Runner, run: Run, applied: Sequence[bytes], seconds: float
     ) -> Outcome | None:
         """None if the tests must start cold."""
-        plan = await asyncio.to_thread(_plan, image, runner, run, applied)
-        outcome = plan and await self._run(image, runner, run, *plan, seconds)
+        plan = await asyncio.to_thread(plan_for, image, runner, run, applied)
+        outcome = (
+            await self._run(plan, _Kind(image.folder, tuple(plan.split.words)), seconds) if plan else None
+        )
         self.counts["cold"] += not outcome
         return outcome
 
-    async def _run(
-        self,
-        image: Image,
-        runner: Runner,
-        run: Run,
-        split: Split,
-        changes: Mapping[str, patches.File],
-        seconds: float,
-        stop: str = "",
-    ) -> Outcome | None:
-        key = (image.folder, tuple(split.words), stop)
-        server = self._servers.pop(key, None) or self._start(key, image, runner, run, split, stop)
-        self._servers[key] = server
+    async def _run(self, plan: Plan, kind: _Kind, seconds: float) -> Outcome | None:
+        server = self._servers.pop(kind, None) or self._start(plan, kind)
+        self._servers[kind] = server
         server.users += 1
         if len(self._servers) > self._limits.fork_servers:
             self._retire(next(iter(self._servers)))
         try:
-            trail, tests = await asyncio.shield(server.trail), runner.of_files
-            if not trail or any(trail.is_outdated_by(p, image.repo, bool(tests([p]))) for p in changes):
+            trail = await asyncio.shield(server.trail)
+            swaps = plan.swaps(trail) if trail else None
+            if not trail or swaps is None or (kind.stop and swaps):
                 return None
-            swaps = [path for path in trail.imported if path in changes]
-            # The asserts of a bundle's files are rewritten as they are imported.
-            if set(swaps) & set(run.test_files) or (stop and swaps):
-                return None
-            edits = hash(tuple((path, changes[path]) for path in swaps))
+            imports = () if kind.imports or kind.stop else plan.imports(trail)
+            if imports and (outcome := await self._run(plan, replace(kind, imports=imports), seconds)):
+                return outcome
+            edits = hash(tuple((path, plan.changes[path]) for path in swaps))
             if edits not in server.unfit:
-                launch = runner.launch(replace(run, notes={"selectors": split.selectors, "swaps": swaps}))
-                outcome = await server.process.run(Job("", seconds, {}, launch.files, ("report",)), changes)
-                self.counts["stopped early" if stop else "swapped" if swaps else "forked"] += 1
+                outcome = await server.process.run(plan.job(swaps, seconds), plan.changes)
+                self.counts["stopped early" if kind.stop else "swapped" if swaps else "forked"] += 1
                 return outcome
         except UnfitError:
             server.unfit.add(edits)
         except SandboxError as error:
             log.warning("starting cold: %s", error)
-            if self._servers.get(key) is server:
-                self._retire(key)
+            if self._servers.get(kind) is server:
+                self._retire(kind)
             return None
         finally:
             server.users -= 1
-            if self._servers.get(key) is not server:
+            if self._servers.get(kind) is not server:
                 _close_if_idle(server)
-        return await self._run(image, runner, run, split, changes, seconds, stop=swaps[0])
+        # The plain server waits before the imports of the test file already.
+        return None if kind.imports else await self._run(plan, replace(kind, stop=(swaps or [])[0]), seconds)
 
-    def _start(self, key: object, image: Image, runner: Runner, run: Run, split: Split, stop: str) -> _Server:
-        process = ForkServer(self._sandbox, image, self._limits)
-        notes = {"stand_ins": split.stand_ins, "stop": stop}
-        launch = runner.launch(Run(split.words, (), run.base, canary="", key="", notes=notes))
+    def _start(self, plan: Plan, kind: _Kind) -> _Server:
+        process = ForkServer(self._sandbox, plan.image, self._limits)
+        notes = {"stand_ins": plan.split.stand_ins, "stop": kind.stop, "imports": kind.imports}
+        launch = plan.runner.launch(Run(kind.words, (), plan.run.base, canary="", key="", notes=notes))
 
         async def start() -> Trail | None:
             try:
                 job = Job(launch.script, START_SECONDS, launch.env, launch.files)
                 return Trail.model_validate_json(await process.start(job))
             except (SandboxError, OSError, ValidationError) as error:
-                log.info("no fork server for %s: %s", " ".join(split.words), error)
+                log.info("no fork server for %s: %s", " ".join(kind.words), error)
                 process.close()
                 return None
 
         self.counts["servers"] += 1
-        expiry = asyncio.get_running_loop().call_later(self._limits.fork_server_seconds, self._retire, key)
+        expiry = asyncio.get_running_loop().call_later(self._limits.fork_server_seconds, self._retire, kind)
         return _Server(process, asyncio.create_task(start()), expiry)
 
-    def _retire(self, key: object) -> None:
-        server = self._servers.pop(key)
+    def _retire(self, kind: _Kind) -> None:
+        server = self._servers.pop(kind)
         server.expiry.cancel()
         _close_if_idle(server)
 
     def close(self) -> None:
-        for key in list(self._servers):
-            self._retire(key)
+        for kind in list(self._servers):
+            self._retire(kind)
 
 
 def _close_if_idle(server: _Server) -> None:
     if not server.users:
         server.trail.cancel()
         server.process.close()
-
-
-def _plan(
-    image: Image, runner: Runner, run: Run, applied: Sequence[bytes]
-) -> tuple[Split, dict[str, patches.File]] | None:
-    split = None if (image.folder / "caches").exists() else runner.split(run)
-    changes = patches.written(b"".join(applied), image.repo) if split else None
-    if not split or changes is None:
-        return None
-    for path in map(PurePosixPath, changes):
-        exists = os.path.lexists(image.repo / path)
-        safe = _MAY_CHANGE.fullmatch(path.name) if exists else not _NEVER_NEW.fullmatch(path.name)
-        if not safe or "-info/" in str(path):
-            return None
-    return split, changes

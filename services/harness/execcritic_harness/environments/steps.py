@@ -56,6 +56,8 @@ echo "$(git rev-parse HEAD^{{tree}}) $((stored - $(git rev-list --objects HEAD |
 not_source='^[.]/testing/|/(tests|docs|examples|node_modules|[.]git)/'
 python -m compileall -qq -j0 -x "$not_source" . &>/dev/null || true
 python -m compileall -qq -j0 {VENV}/lib &>/dev/null || true
+# pytest keeps bytecode of its own for plugins, and no test run may write it.
+(cd "$(mktemp -d)" && timeout 60 python -m pytest --collect-only -p no:cacheprovider) &>/dev/null || true
 """
 
 

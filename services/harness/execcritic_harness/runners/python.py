@@ -173,6 +173,7 @@ class Django(Unittest):
     flags = r"--no-?input|--no-color|--parallel=1|--settings=test_sqlite|-v[0-3]"
     valued = ("-v", "--verbosity", "-k")
     last_word = r"runtests\.py$|^test$"
+    imports_plainly = True
 
     def stand_in(self, word: str, base: Path) -> str:
         """Django's own `runtests.py` installs the application that a label starts with."""
@@ -195,6 +196,7 @@ class Sympy(Pytest):
     flags = r"-[vC]+|--(verbose|no-colors|no-subprocess|no-cache)"
     valued = ("-k",)
     last_word = r"sympy\.test\("
+    imports_plainly = True
 
     def stand_in(self, word: str, base: Path) -> str:
         return "" if word.startswith("-") else _STAND_IN

@@ -64,6 +64,8 @@ class Runner(ABC):
     """Whether a command must name test files, or tests within them."""
     quiet_canary = False
     """Whether the canary leaves no trace on the console."""
+    imports_plainly = False
+    """Whether it imports a test file without hooks, such as a `conftest.py`, that would have to run first."""
 
     @abstractmethod
     def launch(self, run: Run) -> Launch: ...

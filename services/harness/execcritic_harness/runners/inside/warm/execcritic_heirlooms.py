@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import random
 import stat
 import sys
 
@@ -29,7 +30,7 @@ class Heirlooms:
         for fd in map(int, os.listdir("/proc/self/fd")):
             if fd not in own and os.path.lexists(f"/proc/self/fd/{fd}"):
                 self._files.setdefault(_describe(fd, console), []).append((fd, os.get_inheritable(fd)))
-        self._random = sys.modules["random"].getstate() if "random" in sys.modules else None
+        self._random = random.getstate()
 
     def renew(self, console: int) -> None:
         for description, uses in self._files.items():
@@ -38,9 +39,8 @@ class Heirlooms:
                 os.dup2(new, fd, inheritable)
             os.close(new)
         # A seed that the project set holds. Without one, two runs must differ, or a flaky test looks steady.
-        if self._random:
-            sys.modules["random"].setstate(self._random)
-            trail.generators.setdefault(sys.modules["random"].random.__self__, False)
+        random.setstate(self._random)
+        trail.generators.setdefault(random.random.__self__, False)  # type: ignore[attr-defined]
         for generator, seeded in trail.generators.items():
             if not seeded:
                 generator.seed()

@@ -11,6 +11,7 @@ import signal
 import struct
 import sys
 import tokenize
+import warnings
 
 import execcritic_canary as canary
 import execcritic_heirlooms
@@ -37,7 +38,7 @@ def start(on_fork: "Callable[[], None]") -> None:
     os.set_inheritable(_control, False)
     walls.put_rights_aside()
     report.selectors = _selectors
-    trail.follow(lambda path: _serve() if path == _STOP else None)
+    trail.follow(lambda path: _serve() if path and path == _STOP else None)
 
 
 def _selectors(given: "Sequence[str]") -> "List[str]":
@@ -46,9 +47,25 @@ def _selectors(given: "Sequence[str]") -> "List[str]":
     if list(given) != _STAND_INS:
         _give_up(f"the runner took {given} for the tests")
     if not _forked:
+        if report.plan["imports"]:
+            _import_ahead(report.plan["imports"])
         _serve()
     sys.argv[1:] = [word for word in sys.argv[1:] if word not in _STAND_INS] + report.plan["selectors"]
     return list(report.plan["selectors"])
+
+
+def _import_ahead(names: "Sequence[str]") -> None:
+    """What the test file would import first. By then a warning may be an error, so none is taken here."""
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        filters = list(warnings.filters)
+        try:
+            for name in names:
+                __import__(name)
+        except BaseException as error:
+            _give_up(repr(error))
+        if warned or filters != warnings.filters:
+            _give_up("an import has to do with warnings")
 
 
 def _serve() -> None:
@@ -76,8 +93,8 @@ def _serve() -> None:
         canary.rename()
         _on_fork()
         try:
-            for path in report.plan["swaps"]:
-                execcritic_swap.swap(path)
+            for number, path in enumerate(report.plan["swaps"]):
+                execcritic_swap.swap(path, os.path.join(report.HERE, f"base{number}"))
         except execcritic_swap.Unfit:
             os.write(status, b"unfit")
             os._exit(1)
