@@ -47,7 +47,7 @@ FOUR, made, HELD, NAMES = double(2), maker(), [Box.held], looked_at.__code__.co_
 """
 CONFTEST = """import os, pkgutil, random, tempfile
 import lib, plugins
-from lib import late
+from lib import late, spare as other_name
 
 print("started")
 PLUGINS = [module.name for module in pkgutil.iter_modules(plugins.__path__)]
@@ -108,7 +108,7 @@ def edit(old, new):
         (edit("2 * x", "3 * x"), "assert lib.FOUR == 6", "stopped early"),
         (edit("2 * x", "2.0 * x"), "assert type(lib.FOUR) is float", "stopped early"),
         (edit("size(self)", "size(self, n=1)"), "assert lib.Box().size(2) and lib.Box().size()", "swapped"),
-        (edit('"a")', '"b", more=None)'), "assert lib.spare(1, more=1) == ([], 'b')", "swapped"),
+        (edit('"a")', '"b", more=None)'), "assert conftest.other_name(1, more=1)[1] == 'b'", "swapped"),
         (edit("-> int", "-> str"), "assert lib.spare.__annotations__ == {'return': str}", "swapped"),
         (edit('"Old."\n    ret', '"New."\n    ret'), "assert lib.spare.__doc__ == 'New.'", "swapped"),
         (edit("import functools", "import functools\nimport json"), "assert lib.json.loads", "swapped"),

@@ -57,9 +57,13 @@ class Plan:
 
     def imports(self, trail: Trail) -> tuple[str, ...]:
         """What the runner is sure to import next, because its one test file opens with it."""
-        for path in self.run.test_files if self.runner.imports_plainly else ():
-            if path in self.changes and self.runner.of_files([path]) == list(self.split.selectors):
-                return openings.packages_ahead(self.changes[path].content, self.image.repo, trail.loaded)
+        base, selectors = self.image.repo, self.split.selectors
+        for path in self.changes.keys() & self.run.test_files:
+            if all(self.runner.goes_straight_to(selector, path) for selector in selectors):
+                above = {str(folder / "__init__.py") for folder in PurePosixPath(path).parents}
+                first = (one for one in above.difference(trail.imported) if os.path.isfile(base / one))
+                if not any(one in self.changes or os.path.getsize(base / one) for one in first):
+                    return openings.packages_ahead(self.changes[path].content, base, trail.loaded)
         return ()
 
     def job(self, swaps: Sequence[str], seconds: float) -> Job:

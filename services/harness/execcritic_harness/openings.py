@@ -7,23 +7,26 @@ from pathlib import Path
 
 # The text is an agent's, so no parser sees it. What this does not know ends the opening.
 _STATEMENT = re.compile(
-    rb"""(?:[ \t]*(?:\#.*)?\r?\n|"{3}[^"\\]*"{3}\r?\n)*+
+    rb"""(?:[ \t]*(?:\#(?!.*coding[:=]\s*(?!utf-8\b)\w)[^\r\n]*)?\r?\n|"{3}[^"\\]*"{3}\r?\n)*+
     (?:import[ ]([\w.]+)(?:[ ]as[ ]\w+)?|from[ ](\w[\w.]*)[ ]import[ ](\([\w\s,]*\)|[\w ,]+|\*))
-    [ \t]*(?:\#.*)?\r?\n""",
+    [ \t]*(?:\#[^\r\n]*)?\r?\n""",
     re.VERBOSE,
 )
 _MAX_BYTES = 1 << 14
 
 
 def packages_ahead(text: bytes, base: Path, loaded: Collection[str]) -> tuple[str, ...]:
-    """Modules to import in this order, inside packages that are loaded. None if no package is among them."""
+    """Modules to import in this order. They end with the last one of a package that is not yet loaded."""
     ahead: list[str] = []
     for name in _opening(text[:_MAX_BYTES], base):
         if name not in loaded and name not in ahead:
             if name.partition(".")[0] not in loaded or not _is_module(name, base):
                 break
             ahead.append(name)
-    return tuple(ahead) if any(os.path.isdir(base.joinpath(*name.split("."))) for name in ahead) else ()
+    packages = tuple(f"{name}." for name in ahead if os.path.isdir(base.joinpath(*name.split("."))))
+    while ahead and not f"{ahead[-1]}.".startswith(packages):
+        ahead.pop()
+    return tuple(ahead)
 
 
 def _opening(text: bytes, base: Path) -> Iterator[str]:

@@ -173,7 +173,6 @@ class Django(Unittest):
     flags = r"--no-?input|--no-color|--parallel=1|--settings=test_sqlite|-v[0-3]"
     valued = ("-v", "--verbosity", "-k")
     last_word = r"runtests\.py$|^test$"
-    imports_plainly = True
 
     def stand_in(self, word: str, base: Path) -> str:
         """Django's own `runtests.py` installs the application that a label starts with."""
@@ -181,6 +180,9 @@ class Django(Unittest):
             return ""
         application = word.partition(".")[0]
         return application if os.path.isdir(base / "tests" / application) else _STAND_IN
+
+    def goes_straight_to(self, selector: str, path: str) -> bool:
+        return any(self.selects(one, selector) for one in (path, path.removeprefix("tests/")))
 
     def of_files(self, paths: Sequence[str]) -> list[str]:
         return super().of_files([path.removeprefix("tests/") for path in paths])
@@ -196,10 +198,12 @@ class Sympy(Pytest):
     flags = r"-[vC]+|--(verbose|no-colors|no-subprocess|no-cache)"
     valued = ("-k",)
     last_word = r"sympy\.test\("
-    imports_plainly = True
 
     def stand_in(self, word: str, base: Path) -> str:
         return "" if word.startswith("-") else _STAND_IN
+
+    def goes_straight_to(self, selector: str, path: str) -> bool:
+        return selector == path and bool(self.of_files([path]))
 
     def of_test(self, test_id: str) -> list[str]:
         return [test_id.partition("::")[0]]

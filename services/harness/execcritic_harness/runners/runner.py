@@ -64,8 +64,6 @@ class Runner(ABC):
     """Whether a command must name test files, or tests within them."""
     quiet_canary = False
     """Whether the canary leaves no trace on the console."""
-    imports_plainly = False
-    """Whether it imports a test file without hooks, such as a `conftest.py`, that would have to run first."""
 
     @abstractmethod
     def launch(self, run: Run) -> Launch: ...
@@ -77,6 +75,10 @@ class Runner(ABC):
     def split(self, run: Run) -> Split | None:
         """None if the command cannot be run by a fork server."""
         return None
+
+    def goes_straight_to(self, selector: str, path: str) -> bool:
+        """Whether it would load this test file alone, with no hook such as a `conftest.py` before it."""
+        return False
 
     def of_files(self, paths: Sequence[str]) -> list[str]:
         """Arguments that run the tests in these files, and perhaps more."""

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 _STANDARD = os.path.dirname(os.__file__)
 _NAMESPACE_READERS = {"dir", "globals", "locals", "vars"}
 
+_names: "Dict[int, int]" = {}
+"""How many names in modules each function has, by its id."""
+
 
 class Unfit(Exception):
     pass
@@ -30,9 +33,8 @@ class Head:
         self._keywords = {parameter.arg for parameter in new.args.kwonlyargs}
 
     def give(self, reference: "Any", code: "Any", documented: "Any") -> None:
-        """To the function behind a weak reference, unless anything but its own name has had hold of it."""
-        name = self.place[1]
-        names = 1 if self._classes else sum(space.get(name) is reference() for space in _namespaces())
+        """To the function behind a weak reference, unless anything but a name has had hold of it."""
+        names = _names.get(id(reference()), 0) + bool(self._classes)
         # An inspected function is held by the trail.
         if sys.getrefcount(reference()) - 1 != names or reference().__doc__ != documented:
             raise Unfit
@@ -60,6 +62,12 @@ class Head:
         if not isinstance(kind, type) or kind.__name__ != name or name in {*function.__globals__, *bound}:
             raise Unfit
         return kind
+
+
+def count_names() -> None:
+    for value in (value for space in _namespaces() for value in space.values()):
+        if type(value) is type(count_names):
+            _names[id(value)] = _names.get(id(value), 0) + 1
 
 
 def docstring(code: "Any") -> "Any":

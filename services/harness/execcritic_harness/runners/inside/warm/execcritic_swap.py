@@ -35,6 +35,7 @@ def survey() -> None:
     if gc.get_freeze_count():
         raise RuntimeError("the runner hid objects from the garbage collector")
     gc.collect()
+    heads.count_names()
     for thing in gc.get_objects():
         if type(thing) is types.FunctionType:
             _functions.setdefault(thing.__code__.co_filename, []).append(weakref.ref(thing))
