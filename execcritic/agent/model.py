@@ -46,7 +46,8 @@ class Model:
             max_retries=settings.model_retries,
             timeout=openai.Timeout(settings.model_seconds, connect=10),
             # `workers` bounds the calls. The default pool looks at every connection for each of them.
-            http_client=openai.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=None)),
+            # This one takes 0 for no limit, and None for a limit of 100.
+            http_client=openai.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0)),
         )
         self._refused: set[tuple[str, str]] = set()
 

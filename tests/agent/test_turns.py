@@ -6,6 +6,8 @@ import copy
 import json
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from execcritic.agent.conversation import Conversation
 from execcritic.agent.model import Model
@@ -205,3 +207,19 @@ def test_the_example_in_the_test_agents_prompt_can_be_read_back():
     assert set(json.loads(turn.calls[0].submit_test.contract)) == set(
         TESTER.submit.parameters["properties"]["contract"]["required"]
     )
+
+
+def test_more_than_a_hundred_calls_reach_the_server_at_once():
+    async def run(count):
+        everyone = asyncio.Barrier(count)
+
+        async def answer(request):
+            await everyone.wait()
+            return web.json_response(LS)
+
+        async with RawTestServer(answer) as server, asyncio.timeout(30):
+            model = Model(Endpoint(url=str(server.make_url("/v1"))), load_settings())
+            async with contextlib.aclosing(model):
+                return await asyncio.gather(*(model.complete({"model": "m"}, None) for _ in range(count)))
+
+    assert len(asyncio.run(run(120))) == 120
