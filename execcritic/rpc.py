@@ -1,5 +1,11 @@
 """What gRPC clients and servers must agree on."""
 
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
 _MAX_MESSAGE_BYTES = 160 << 20
 
 CHANNEL_OPTIONS = (
@@ -11,3 +17,15 @@ CHANNEL_OPTIONS = (
 )
 
 MAX_BASE_BYTES = 1 << 30
+
+CALLS_AT_ONCE = 64
+
+
+async def call_each(method: Callable[[T], Awaitable[object]], requests: Sequence[T]) -> None:
+    """A busy service gathers events before it writes, so calls made in turn would each wait for a write of
+    their own. If one fails, no other is still under way when this raises."""
+    for start in range(0, len(requests), CALLS_AT_ONCE):
+        calls = map(method, requests[start : start + CALLS_AT_ONCE])
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome

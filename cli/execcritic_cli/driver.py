@@ -13,6 +13,7 @@ from execcritic.protocol.names import readable
 from execcritic.protocol.results import masked
 from execcritic.protocol.state import State
 from execcritic.rollouts import LogWriter, Rollout
+from execcritic.rpc import CALLS_AT_ONCE, call_each
 from execcritic.settings import Settings
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import services_pb2 as api
@@ -21,7 +22,7 @@ from execcritic_cli.budgets import Treasury
 from execcritic_cli.feed import Feed, despite_outages
 from execcritic_cli.outputs import write_outputs
 from execcritic_cli.progress import Progress
-from execcritic_cli.registration import register
+from execcritic_cli.registration import register_all
 from execcritic_cli.stack.connect import Harness
 
 OUTPUT_SECONDS = 10
@@ -70,7 +71,7 @@ class Driver:
     async def submit(self, slots: Sequence[Slot]) -> None:
         waiting = await self._begin(slots)
         while waiting:
-            await self._request(waiting.popleft(), among=len(waiting) + 1)
+            await self._request(waiting, places=len(waiting))
         await self._feed.catch_up()
 
     async def follow(self, slots: Sequence[Slot], progress: Progress) -> None:
@@ -79,9 +80,9 @@ class Driver:
         write_at, unaffordable = time.monotonic() + OUTPUT_SECONDS, 0
         while waiting or running:
             while waiting and len(running) < workers:
-                among = min(workers - len(running), len(waiting))
-                running.add(name := await self._request(waiting.popleft(), among))
-                self._changed.add(name)
+                names = await self._request(waiting, places=min(workers - len(running), len(waiting)))
+                running.update(names)
+                self._changed.update(names)
             done = [name for name in self._changed & running if log.rollouts.get(name, Rollout()).complete]
             self._changed.clear()
             for name in done:
@@ -114,35 +115,51 @@ class Driver:
         # What is already open takes up the first places.
         return deque(sorted(slots, key=lambda slot: slot.attempt(log) not in log.rollouts))
 
-    async def _request(self, slot: Slot, among: int) -> str:
-        log, name, stub = self._log, slot.attempt(self._log), self._harness.stub
-        if rollout := log.rollouts.get(name):
-            if rollout.state.requested == slot.spec and not masked(rollout.state):
-                return name
-            if not rollout.state.ended:
-                reason = "the command was run again with other settings"
-                cancel = api.CancelEpisodeRequest(run_id=log.run_id, episode_id=name, reason=reason)
-                await despite_outages(lambda: stub.CancelEpisode(cancel), self._harness)
-            log.supersede(name)
-            name = slot.attempt(log)
-        if (hashes := (slot.spec.task_sha256, slot.spec.answers_sha256)) not in self._registered:
-            await despite_outages(lambda: register(stub, slot.registration, log.folder), self._harness)
-            self._registered.add(hashes)
-        allowance, tries = self._treasury.grant(name, slot.spec, among), itertools.count()
-        request = api.RequestEpisodeRequest(
-            run_id=log.run_id, episode_id=name, spec=slot.spec, past=slot.past, allowance=allowance
-        )
+    async def _request(self, waiting: deque[Slot], places: int) -> list[str]:
+        """Takes slots for some of the places that are free, and returns their episodes' ids."""
+        log, stub = self._log, self._harness.stub
+        slots = [waiting.popleft() for _ in range(min(places, CALLS_AT_ONCE))]
+        names = [await self._vacate(slot) for slot in slots]
+        new = {name: slot for name, slot in zip(names, slots, strict=True) if name not in log.rollouts}
+        tasks = {(s.spec.task_sha256, s.spec.answers_sha256): s.registration for s in new.values()}
+        unknown = [task for hashes, task in tasks.items() if hashes not in self._registered]
+        await despite_outages(lambda: register_all(stub, unknown, log.folder), self._harness)
+        self._registered.update(tasks)
+        requests = [
+            api.RequestEpisodeRequest(
+                run_id=log.run_id,
+                episode_id=name,
+                spec=new[name].spec,
+                past=new[name].past,
+                allowance=self._treasury.grant(name, new[name].spec, among=places - taken),
+            )
+            for taken, name in enumerate(names)
+            if name in new
+        ]
+        tries = itertools.count()
 
         async def ask() -> None:
             # A request whose answer was lost may have been played since, and must not open a second time.
             if next(tries):
                 await self._feed.catch_up()
                 self._changed.update(log.rollouts)
-            if name not in log.rollouts:
-                await stub.RequestEpisode(request)
+            await call_each(stub.RequestEpisode, [r for r in requests if r.episode_id not in log.rollouts])
 
         await despite_outages(ask, self._harness)
-        return name
+        return names
+
+    async def _vacate(self, slot: Slot) -> str:
+        """Supersedes an attempt that will not do, and returns the id of the one that stands or is next."""
+        log, name, stub = self._log, slot.attempt(self._log), self._harness.stub
+        rollout = log.rollouts.get(name)
+        if not rollout or (rollout.state.requested == slot.spec and not masked(rollout.state)):
+            return name
+        if not rollout.state.ended:
+            reason = "the command was run again with other settings"
+            cancel = api.CancelEpisodeRequest(run_id=log.run_id, episode_id=name, reason=reason)
+            await despite_outages(lambda: stub.CancelEpisode(cancel), self._harness)
+        log.supersede(name)
+        return slot.attempt(log)
 
     def _stop_if_hopeless(self, state: State, more: bool) -> None:
         """A run stops early when what is left would only be masked in the same way."""

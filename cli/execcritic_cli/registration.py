@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from execcritic.protocol.names import content_sha256
+from execcritic.rpc import call_each
 from execcritic.v1 import services_pb2 as api
 from execcritic_cli.plans import Job
 from execcritic_cli.snapshots import snapshot
@@ -23,10 +24,15 @@ def registrations(jobs: Sequence[Job], folder: Path) -> Iterator[api.RegisterTas
 
 
 async def register(harness: Any, request: api.RegisterTaskRequest, folder: Path) -> None:
+    await register_all(harness, [request], folder)
+
+
+async def register_all(harness: Any, requests: Sequence[api.RegisterTaskRequest], folder: Path) -> None:
     """A Base that the folder lacks is left to the harness's store."""
-    if (base := folder / "bases" / f"{request.task.recipe.snapshot_sha256}.tar.gz").exists():
-        await harness.UploadBase(_pieces(base))
-    await harness.RegisterTask(request)
+    for sha256 in {request.task.recipe.snapshot_sha256 for request in requests}:
+        if (base := folder / "bases" / f"{sha256}.tar.gz").exists():
+            await harness.UploadBase(_pieces(base))
+    await call_each(harness.RegisterTask, requests)
 
 
 async def download_base(harness: Any, sha256: str, file: BinaryIO) -> None:

@@ -23,7 +23,7 @@ from execcritic.settings import Settings, as_environment
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.services_pb2_grpc import HarnessServiceStub, LearnerServiceStub
 from execcritic_cli import plans
-from execcritic_cli.registration import register, registrations
+from execcritic_cli.registration import register_all, registrations
 from execcritic_cli.stack import processes
 from execcritic_cli.stack.connect import check_models, check_sandbox, standing
 from execcritic_cli.stack.local import AGENT_OF, Stack
@@ -126,11 +126,8 @@ async def run_there(
 async def _assign(
     job: api.TrainingJob, planned: Sequence[tuple[Role, plans.Job]], harness: Any, scratch: Path
 ) -> None:
-    for (role, one), request in zip(
-        planned, registrations([one for _, one in planned], scratch), strict=True
-    ):
-        await register(harness, request, scratch)
-        job.assignments.append(api.Assignment(role=role, spec=one.specs[0]))
+    await register_all(harness, list(registrations([one for _, one in planned], scratch)), scratch)
+    job.assignments.extend(api.Assignment(role=role, spec=one.specs[0]) for role, one in planned)
 
 
 @contextlib.asynccontextmanager

@@ -5,7 +5,7 @@ import contextlib
 import threading
 import uuid
 from collections import deque
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar, cast
 
@@ -18,7 +18,7 @@ from execcritic.protocol.rewards import RewardSettings
 from execcritic.rollouts import LogWriter
 from execcritic.settings import Settings
 from execcritic.training import TrainSettings
-from execcritic.v1.events_pb2 import Event, PolicyPublished
+from execcritic.v1.events_pb2 import EpisodeCancelled, Event, PolicyPublished
 from execcritic.v1.services_pb2 import Assignment, Cursor, TrainingJob
 from execcritic_learner.batches import Batch, NoSignalError, shuffled_epochs
 from execcritic_learner.folders import JobFolder, Weights
@@ -93,10 +93,16 @@ class Live:
 
     async def _end(self) -> None:
         self._following.cancel()
-        for name in (name for _, names in self._open.values() for name in names):
-            event = Event(run_id=self._log.run_id, episode_id=name)
-            event.episode_cancelled.reason = "training ended"
-            await self._publisher.publish(event)
+        ended = EpisodeCancelled(reason="training ended")
+        await self._publish(
+            Event(run_id=self._log.run_id, episode_id=name, episode_cancelled=ended)
+            for _, names in self._open.values()
+            for name in names
+        )
+
+    async def _publish(self, events: Iterable[Event]) -> None:
+        """Together, they share their writes."""
+        await asyncio.gather(*map(self._publisher.publish, events))
 
     async def _switch(self, step: int, published: PolicyPublished, more: bool) -> None:
         await self._publisher.publish(Event(policy_published=published))
@@ -146,10 +152,10 @@ class Live:
         """Keeps as many groups under way as can be trained before they are too stale."""
         train = self._train
         ahead = train.staleness if train.steps is None else min(train.staleness, train.steps - self._step - 1)
-        while len(self._open) + len(self._ready) + self._taken < train.groups * (ahead + 1):
-            await self._request(next(self._order))
+        while (room := train.groups * (ahead + 1) - len(self._open) - len(self._ready) - self._taken) > 0:
+            await self._publish(e for _ in range(room) for e in self._open_group(next(self._order)))
 
-    async def _request(self, assignment: Assignment) -> None:
+    def _open_group(self, assignment: Assignment) -> Iterator[Event]:
         self.asked += 1
         name = f"{self._log.run_id}.{self.asked}"
         names = [f"{name}.{sample}" for sample in range(self._train.group_size)]
@@ -161,4 +167,4 @@ class Live:
             spec.label, spec.sample = f"{self._name}/{self.asked}", sample
             for policy in followers(spec):
                 policy.follow = self._name
-            await self._publisher.publish(event)
+            yield event
