@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import logging
 import secrets
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -23,6 +24,7 @@ from execcritic_harness.runners.report import Report
 from execcritic_harness.runners.runner import Run, Runner
 from execcritic_harness.sandbox.bubblewrap import Bubblewrap
 from execcritic_harness.sandbox.interface import Environment, Job, Outcome, Sandbox, SandboxError
+from execcritic_harness.turnstile import PLACES_A_CORE, Turnstile
 from execcritic_harness.warm import WarmRuns
 
 ATTEMPTS = 3
@@ -66,6 +68,9 @@ class Executor:
         self.warm: WarmRuns | None = None
         if isinstance(sandbox, Bubblewrap) and settings.sandbox.fork_servers:
             self.warm = WarmRuns(sandbox, settings.sandbox)
+        # The other back ends' commands use other processes' or machines' cores.
+        local = isinstance(sandbox, Bubblewrap)
+        self.turnstile = Turnstile(PLACES_A_CORE * settings.sandbox.parallel if local else sys.maxsize)
 
     def open(self, environment: Environment) -> Checkout:
         return Checkout(environment, self._sandbox.workspace(environment.image))

@@ -44,7 +44,8 @@ class Bench:
         seat, desk = state.seats[move.seat], await self.desk(state, move.seat)
         if move.do == Do.EXECUTE:
             turn = state.turns[seat.name, seat.turns]
-            event.turn_executed.CopyFrom(await desk.execute(seat, turn, state.spec.rules))
+            async with self._executor.turnstile.passing():
+                event.turn_executed.CopyFrom(await desk.execute(seat, turn, state.spec.rules))
         elif move.do == Do.GATE:
             event.bundle_gated.CopyFrom(await self._gate(environment, state, seat, desk))
         else:
