@@ -56,6 +56,7 @@ def test_it_sees_no_secret_and_none_of_our_files(bench, checkout, monkeypatch):
 def test_it_has_no_capabilities_and_can_write_only_its_own_folders(bench, checkout):
     assert "0000000000000000" in bench.run(checkout, "grep CapEff /proc/self/status").output
     places = "/ /usr /etc /dev /opt/venv /run /proc/sys/kernel/hostname /testbed /tmp $HOME"
+    places += " /etc/passwd /etc/ld.so.cache /run/command"
     writable = bench.run(checkout, f"for p in {places}; do test -w $p && echo $p; done").output
     assert writable.split() == ["/testbed", "/tmp", "/home/agent"]
 

@@ -41,12 +41,15 @@ _ENV = {
 _START = f"[ -e {PRIVATE}/index ] || {{ mkdir {PRIVATE}/objects && cp -p {BASE_GIT}/index {PRIVATE}; }}\n"
 _DIFF = "git diff-tree -r -p --binary --no-renames"
 _APPLY = "git apply --whitespace=nowarn"
+_WRITE_TREE = f"git write-tree > {EXCHANGE}/tree && read -r tree < {EXCHANGE}/tree"
 # Listing the new files first keeps git out of nested repositories, whose configuration it would obey.
 _RECORD = f"""
-git ls-files -z --others --exclude-standard -- "$@" | {{ grep -zv '/$' || true; }} > {EXCHANGE}/new
-if [ $# = 0 ]; then git add -u; else git ls-files -z -- "$@" | xargs -0r git add -u --; fi &&
-  git update-index --add --replace -z --stdin < {EXCHANGE}/new || exit
-git write-tree > {EXCHANGE}/tree"""
+git ls-files -z --others --exclude-standard -- "$@" > {EXCHANGE}/new
+if [ $# = 0 ]; then git add -u; else git ls-files -z -- "$@" | xargs -0r git add -u --; fi || exit
+if [ -s {EXCHANGE}/new ]; then
+  {{ grep -zv '/$' {EXCHANGE}/new || true; }} | git update-index --add --replace -z --stdin || exit
+fi
+{_WRITE_TREE}"""
 _FUZZY = "patch --batch --forward --fuzz=5 -p1 --no-backup-if-mismatch -r - -i"
 
 
@@ -79,7 +82,7 @@ class Checkout:
             # Refreshing the index looks at every file, and is needed only where the files' times have moved.
             commands = (f"{_APPLY} {'-R' * reverse} --index {EXCHANGE}/{name}" for name in named)
             steps = (f"{{ {c} 2>/dev/null || {{ git update-index -q --refresh; {c}; }}; }}" for c in commands)
-            script = f"{' && '.join(steps)} && git write-tree > {EXCHANGE}/tree && {self._diff_whole}"
+            script = f"{' && '.join(steps)} && {_WRITE_TREE} && {self._diff_whole}"
             found = (await self._git(script, named, "tree", "whole")).files
             self._tree, self._whole = found["tree"].decode().strip(), found.get("whole", b"")
             await self._touched()
@@ -110,17 +113,19 @@ class Checkout:
             self._fingerprint = fingerprint
             return b""
         script = f"set -- {shlex.join(sorted(named or ()))}{_RECORD} && {self._diff_whole}"
-        script += f" && {_DIFF} {self._tree} $(cat {EXCHANGE}/tree) > {EXCHANGE}/change"
-        found = (await self._git(script, {}, "tree", "change", "whole")).files
-        if len(found) < 3 or len(found["whole"]) > MAX_PATCH_BYTES:
+        change = "whole" if self._tree == self.environment.tree else "change"
+        if change != "whole":
+            script += f" && {_DIFF} {self._tree} $tree > {EXCHANGE}/change"
+        found = (await self._git(script, {}, *(wanted := {"tree", "whole", change}))).files
+        if found.keys() != wanted or len(found["whole"]) > MAX_PATCH_BYTES:
             raise PatchError(f"the difference from Base is larger than {MAX_PATCH_BYTES >> 20} MiB")
         self._tree, self._fingerprint = found["tree"].decode().strip(), fingerprint
         self._whole = found["whole"]
-        return found["change"]
+        return found[change]
 
     @property
     def _diff_whole(self) -> str:
-        return f"{_DIFF} {self.environment.tree} $(cat {EXCHANGE}/tree) > {EXCHANGE}/whole"
+        return f"{_DIFF} {self.environment.tree} $tree > {EXCHANGE}/whole"
 
     async def _touched(self) -> set[str] | None:
         """Where git must look. None for everywhere."""

@@ -142,7 +142,7 @@ class Bubblewrap:
         server: bool = False,
     ) -> tuple[list[str], list[int]]:
         """The start of bubblewrap's command line, and the open files that it needs."""
-        generated = {**mounts.GENERATED_FILES, **({} if "--share-net" in binds else mounts.OFFLINE_HOSTS)}
+        generated = mounts.small_files(offline="--share-net" not in binds)
         generated["/run/command"] = script_of(job)
         data_files = {path: _unnamed_file(stack, text) for path, text in generated.items()}
         syscalls = _unnamed_file(stack, seccomp.FILTER)
@@ -152,7 +152,11 @@ class Bubblewrap:
             *("--bind", str(folder / "tmp"), "/tmp", "--bind", str(folder / "home"), HOME),
             *self._system(image),
             *binds,
-            *(word for path, fd in data_files.items() for word in ("--ro-bind-data", str(fd), path)),
+            *(
+                word
+                for path, fd in data_files.items()
+                for word in ("--perms", "644", "--file", str(fd), path)
+            ),
             *mounts.variables(env_of(job, image)),
             *("--remount-ro", "/", "--chdir", "/"),
         ]

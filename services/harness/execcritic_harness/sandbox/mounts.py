@@ -35,7 +35,7 @@ SERVER_ISOLATION = (
     *("--ro-bind", "/proc", "/proc"),
 )
 
-_ETC = ("ld.so.cache", "alternatives", "mime.types", "os-release", "protocols", "services")
+_ETC_COPIED = ("ld.so.cache", "mime.types", "os-release", "protocols", "services")
 _ETC_ONLINE = ("hosts", "resolv.conf", "nsswitch.conf", "ssl/certs", "ssl/cert.pem", "pki/tls/certs")
 _ETC_ONLINE_TRUST = ("pki/tls/cert.pem", "pki/ca-trust/extracted", "ca-certificates/extracted")
 
@@ -46,7 +46,7 @@ def system(image: Image, hidden: Iterable[Path]) -> list[str]:
     for name in ("/bin", "/sbin", "/lib", "/lib32", "/lib64"):
         link = os.path.islink(name)
         arguments += ["--symlink", os.readlink(name), name] if link else ["--ro-bind-try", name, name]
-    arguments += _etc(_ETC)
+    arguments += _etc(["alternatives"])
     visible = {Path("/usr"), *image.tools}
     for tool in image.tools:
         arguments += [] if tool.is_relative_to("/usr") else ["--ro-bind", str(tool), str(tool)]
@@ -69,6 +69,13 @@ def system(image: Image, hidden: Iterable[Path]) -> list[str]:
         "--remount-ro",
         "/dev",
     ]
+
+
+def small_files(offline: bool) -> dict[str, str | bytes]:
+    """Bubblewrap reads the whole table of mounts for each one that it adds, so these are cheaper to copy."""
+    paths = (Path("/etc", name) for name in _ETC_COPIED)
+    copied = {str(path): path.read_bytes() for path in paths if os.access(path, os.R_OK)}
+    return {**copied, **GENERATED_FILES, **(OFFLINE_HOSTS if offline else {})}
 
 
 def network() -> list[str]:
