@@ -4,6 +4,7 @@ Each imports what it needs when it runs, so that `--help` loads neither Kafka no
 """
 
 import asyncio
+import gc
 import importlib
 from collections.abc import Callable
 from pathlib import Path
@@ -85,6 +86,7 @@ def serve(
     settings = o.settings_of(context)
     if bool(arguments) != (service == "model"):
         raise InputError("`serve model` takes a model's name, and no other service takes one.")
+    gc.set_threshold(100_000)  # Imports leave no garbage to find. A service sets its own once they are done.
     if arguments:
         from execcritic_learner.serving import start
 

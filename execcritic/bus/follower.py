@@ -1,5 +1,6 @@
 """A consumer group's member, on a thread of its own, so that no episode can hold up its polling."""
 
+import contextlib
 import itertools
 import logging
 import queue
@@ -20,6 +21,7 @@ from execcritic.settings import KafkaSettings
 from execcritic.v1.events_pb2 import Event
 
 COMMIT_SECONDS = 2.0
+POLL_MS = 200
 
 log = logging.getLogger(__name__)
 
@@ -83,9 +85,14 @@ class Follower(ConsumerRebalanceListener):  # type: ignore[misc]
             partition_assignment_strategy=(RangePartitionAssignor,),
             session_timeout_ms=self._settings.session_seconds * 1000,
             heartbeat_interval_ms=self._settings.session_seconds * 1000 // 10,
+            # A request for offsets queues behind the fetch that the broker holds open.
+            fetch_max_wait_ms=POLL_MS,
         )
         try:
             consumer.subscribe(self._topics, listener=self)
+            # A member that joins before it knows the partitions assigns none, and must join again.
+            with contextlib.suppress(RetriableError):
+                consumer.topics()
             while not self._stopping.is_set():
                 connection.poll(consumer, 100)  # What it returns is read again after the seek.
                 if self._assigned:
@@ -108,10 +115,11 @@ class Follower(ConsumerRebalanceListener):  # type: ignore[misc]
             consumer.seek(partition, offset)
         log.info("reading partitions %s", sorted({partition.partition for partition in partitions}))
         committed, commit_at = dict(positions), time.monotonic()
-        decoder, ledger, pace = Decoder(), Ledger(), Pace()
+        decoder, ledger, pace, caught_up = Decoder(), Ledger(), Pace(), False
 
         while not self._stopping.is_set():
-            polled = connection.poll(consumer, 200)
+            nothing_to_read = not caught_up and all(positions[tp] >= end for tp, end in ends.items())
+            polled = connection.poll(consumer, 0 if nothing_to_read else POLL_MS)
             if generation != self._generation:
                 return
             now, events = time.monotonic(), []

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 from kafka import KafkaProducer
 from kafka.errors import KafkaTimeoutError
@@ -54,9 +55,9 @@ class Publisher:
         self._pace = Pace()
         self._queue: list[_Outgoing] = []
         # A topic's first send blocks until its metadata comes, which must not happen on the event loop.
-        for topic in TOPICS:
-            if user in topic.writers:
-                self._producer.partitions_for(topic.name)
+        # The client asks once in 100 ms, so all are asked for together.
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self._producer.partitions_for, (t.name for t in TOPICS if user in t.writers)))
 
     async def publish(self, event: Event) -> None:
         """Stamps the event with the time, trace context and hash, and returns once the broker holds it."""

@@ -99,14 +99,19 @@ class Stack:
         self._state.backend = self._settings.sandbox.backend
         self._save()
         try:
-            # They load while the broker formats its storage.
+            # Some load while the broker formats its storage and the rest while it starts, since neither
+            # step fills two cores.
+            agents = [name for name in services if name in AGENT_OF.values()]
             for name in services:
-                self.start_service(name, tethered)
+                if name not in agents:
+                    self.start_service(name, tethered)
             listeners = (self.addresses[KAFKA], controller)
             self.children[KAFKA] = broker.start(
                 self.folder, listeners, self._state.passwords, self._settings, tethered
             )
             self._save()
+            for name in agents:
+                self.start_service(name, tethered)
             deadline = time.monotonic() + START_SECONDS
             while not await asyncio.to_thread(self._provision):
                 await self._pause(KAFKA, deadline)
