@@ -62,6 +62,8 @@ class Engine:
         self.folder, self.bwrap = folder, bwrap
         self.images, self.registry, self.containers, self.execs = {}, {}, {}, {}
         self.requests = []
+        self.coalescing = False
+        """Sends a stream's head with its first piece, which is how a busy client finds them."""
         self.server = socketserver.ThreadingUnixStreamServer(str(folder / "sock"), Handler)
         self.server.engine, self.server.daemon_threads = self, True
         self.url = f"unix://{folder}/sock"
@@ -293,10 +295,14 @@ def start_exec(engine, request, key):
     command |= {"Running": True, "Pid": process.pid}
     threading.Thread(target=watch_memory, args=(container, command, host["Memory"]), daemon=True).start()
     request.close_connection = True
+    upgraded = b"101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp"
+    status = upgraded if "Upgrade" in request.headers else b"200 OK"
+    head = b"HTTP/1.1 %s\r\nContent-Type: application/vnd.docker.raw-stream\r\n\r\n" % status
+    frames = (struct.pack(">BxxxL", 1, len(data)) + data for data in iter(process.stdout.read1, b""))
     with contextlib.suppress(ConnectionError):
-        request.wfile.write(b"HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n")
-        while data := process.stdout.read1():
-            request.wfile.write(struct.pack(">BxxxL", 1, len(data)) + data)
+        request.wfile.write(head + (next(frames, b"") if engine.coalescing else b""))
+        for frame in frames:
+            request.wfile.write(frame)
     process.stdout.close()
     code = process.wait()
     command |= {"Running": False, "ExitCode": 137 if code is None or code < 0 else code}

@@ -47,6 +47,13 @@ def test_an_environment_whose_image_was_pruned_is_built_again(bench, stand_in):
     assert bench.build(image=image, runner="unittest").image.reference in stand_in.images
 
 
+def test_output_that_arrives_with_the_replys_head_is_kept(bench, stand_in, monkeypatch):
+    environment = bench.build(image=publish(stand_in, "quick:latest", "/testbed"), runner="unittest")
+    monkeypatch.setattr(stand_in, "coalescing", True)
+    outcome = bench.run(bench.executor.open(environment), "echo first; sleep 0.1; echo second")
+    assert outcome.output == "first\nsecond\n"
+
+
 def test_a_container_that_vanishes_is_our_error(bench, stand_in):
     checkout = bench.executor.open(
         bench.build(image=publish(stand_in, "lost:latest", "/testbed"), runner="unittest")

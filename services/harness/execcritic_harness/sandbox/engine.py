@@ -131,8 +131,15 @@ class Container:
         return str(self._api.exec_create(self._name, list(argv), user=user, environment=dict(env))["Id"])
 
     def output(self, command: str) -> Iterator[bytes]:
-        with _translated(), contextlib.closing(self._api.exec_start(command, stream=True)) as pieces:
-            yield from pieces
+        """The client's `exec_start` reads the bare socket, and loses what came with the reply's head.
+        Asked for no upgrade, the engine sends the same frames as an ordinary body."""
+        url = f"{self._api.base_url}/v{self._api.api_version}/exec/{command}/start"
+        attached = {"Detach": False, "Tty": False}
+        with _translated(), self._api.post(url, json=attached, stream=True, timeout=_SOCKET_SECONDS) as reply:
+            if not reply.ok:
+                raise DockerException(reply.text)
+            while header := reply.raw.read(8):
+                yield reply.raw.read(int.from_bytes(header[4:]))
 
     @_translated()
     def exit_code(self, command: str) -> int | None:
