@@ -130,6 +130,33 @@ def test_every_kind_of_patch_reaches_the_test(bench, started, source, check, way
     assert (passed(run), taken) == (True, way)
 
 
+@pytest.mark.parametrize("python", ["3.8", "3.12", "3.13"])
+def test_other_pythons_fork_too(bench, tmp_path, python):
+    environment = bench.build(write_tree(tmp_path, FILES), python=python)
+    for source, check, way in (
+        ("", f"import sys; assert sys.version.startswith('{python}.')", "forked"),
+        (edit("():\n    return 1", "():\n    return 2"), "assert conftest.late() == 2", "swapped"),
+        (edit("2 * x", "3 * x"), "assert lib.FOUR == 6", "stopped early"),
+    ):
+        run, taken = execute(bench, environment, check, source)
+        assert (passed(run), taken) == (True, way)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "import gc; gc.freeze()",
+        "from sys import monitoring as m; m.use_tool_id(1, 'x'); m.register_callback(1, m.events.LINE, id)",
+    ],
+)
+def test_a_runner_that_hides_or_traces_its_code_starts_cold(bench, tmp_path, start):
+    files = {**FILES, "tests/conftest.py": f"from lib import late\n{start}\n"}
+    environment = bench.build(write_tree(tmp_path, files), python="3.12")
+    source = edit("():\n    return 1", "():\n    return 2")
+    run, way = execute(bench, environment, "assert conftest.late() == 2", source)
+    assert (passed(run), way) == (True, "cold")
+
+
 def test_a_new_import_reaches_a_module_that_took_every_name(bench, tmp_path):
     environment = bench.build(write_tree(tmp_path, {**FILES, "tests/conftest.py": "from lib import *\n"}))
     source = edit("import functools", "import functools\nimport json")

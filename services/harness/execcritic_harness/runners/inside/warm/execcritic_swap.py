@@ -32,8 +32,6 @@ _running: "Set[Any]" = set()
 
 def survey() -> None:
     """Once, in the server: a walk over the heap in each fork would copy all of it."""
-    if gc.get_freeze_count():
-        raise RuntimeError("the runner hid objects from the garbage collector")
     gc.collect()
     heads.count_names()
     for thing in gc.get_objects():
@@ -41,6 +39,9 @@ def survey() -> None:
             _functions.setdefault(thing.__code__.co_filename, []).append(weakref.ref(thing))
         elif type(thing) in _SUSPENDED:
             _running.add(trail.place(getattr(thing, _SUSPENDED[type(thing)])))
+    # `gc.freeze` hides our own functions too. Its count says nothing: Python 3.12 starts with some frozen.
+    if survey.__code__.co_filename not in _functions:
+        raise RuntimeError("the runner hid objects from the garbage collector")
     frame: Any = sys._getframe()
     while frame:
         _running.add(trail.place(frame.f_code))

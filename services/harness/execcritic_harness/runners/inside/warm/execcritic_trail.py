@@ -160,7 +160,7 @@ def _audit(event: str, arguments: "Any") -> None:
         lister = sys._getframe(1).f_code.co_filename
         if lister != _IMPORTER and not any(part in lister for part in _METADATA):
             _note(_listed, arguments[0] or ".")
-    elif event in ("sys.settrace", "sys.setprofile"):
+    elif event in ("sys.settrace", "sys.setprofile", "sys.monitoring.register_callback"):
         _unseen.append("a tracer")
     elif event in _THREADS:
         _unseen.append("a thread")
