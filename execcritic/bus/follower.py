@@ -115,11 +115,11 @@ class Follower(ConsumerRebalanceListener):  # type: ignore[misc]
             consumer.seek(partition, offset)
         log.info("reading partitions %s", sorted({partition.partition for partition in partitions}))
         committed, commit_at = dict(positions), time.monotonic()
-        decoder, ledger, pace, caught_up = Decoder(), Ledger(), Pace(), False
+        decoder, ledger, pace = Decoder(), Ledger(), Pace()
+        wait_ms = 0  # With nothing to read, the first poll would only hold up readiness.
 
         while not self._stopping.is_set():
-            nothing_to_read = not caught_up and all(positions[tp] >= end for tp, end in ends.items())
-            polled = connection.poll(consumer, 0 if nothing_to_read else POLL_MS)
+            polled, wait_ms = connection.poll(consumer, wait_ms), POLL_MS
             if generation != self._generation:
                 return
             now, events = time.monotonic(), []
