@@ -21,11 +21,11 @@ import psutil
 from rigs import stories
 from rigs.model import Json, ModelServer
 
+from execcritic.logs.store import RolloutLog
 from execcritic.protocol.names import role_of
-from execcritic.rollouts import RolloutLog
-from execcritic_cli.stack.local import KAFKA, SERVICES
-from replicas import SESSION_SECONDS, Fleet
+from execcritic.stack.local import KAFKA, SERVICES
 from support import PROJECT, finish, read_rows, wait_until, write_rows, write_tree
+from support.replicas import SESSION_SECONDS, Fleet
 
 PR_SET_CHILD_SUBREAPER = 36
 PATIENCE_SECONDS = 600

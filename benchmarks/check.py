@@ -12,14 +12,14 @@ from pathlib import Path
 from families.corpus import RULES, TASKS, Group, load
 from peers.checkouts import open_checkouts
 
-from benches import Bench, open_bench
 from execcritic.v1 import episodes_pb2 as pb
-from execcritic_harness import classifier
-from execcritic_harness.executor import Executor
+from execcritic_harness.execution import classifier
+from execcritic_harness.execution.executor import Executor
+from execcritic_harness.execution.protection import Protection
 from execcritic_harness.judge.scoring import Scorer
-from execcritic_harness.protection import Protection
 from execcritic_harness.referee.feedback import feedback
 from execcritic_harness.referee.gate import Gate
+from support.harness import Bench, open_bench
 
 
 async def measure(bench: Bench, group: Group) -> tuple[float, float, int]:

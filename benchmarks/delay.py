@@ -14,11 +14,11 @@ from pathlib import Path
 
 from families.corpus import CORPUS, require_corpus
 
-from benches import open_bench
 from execcritic.inputs.tasks import read_tasks
 from execcritic_cli.demo.server import ScriptedServer, turn_of
 from execcritic_harness.sandbox.locate import find_bubblewrap
 from support import SUBMIT, Cli, bash
+from support.harness import open_bench
 
 TASK, COMMAND = "django__django-15789", "git status"
 WARM_UP_TURNS = 5

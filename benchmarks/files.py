@@ -10,10 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benches import Bench, open_bench
-from execcritic_harness import classifier
-from probes import BASE, FILE, FIXED, PLAIN, source
+from execcritic_harness.execution import classifier
 from support import write_tree
+from support.harness import Bench, open_bench
+from support.probes import BASE, FILE, FIXED, PLAIN, source
 
 ROUNDS = 7
 

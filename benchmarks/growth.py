@@ -13,9 +13,9 @@ from pathlib import Path
 
 from rigs.load import Player, Rig, open_rig
 
-from execcritic.bus.follower import COMMIT_SECONDS
-from execcritic_cli.stack import processes
-from execcritic_cli.stack.local import SERVICES
+from execcritic.bus.group_consumer import COMMIT_SECONDS
+from execcritic.stack import processes
+from execcritic.stack.local import SERVICES
 
 
 def restart(rig: Rig) -> dict[str, float]:
@@ -23,7 +23,7 @@ def restart(rig: Rig) -> dict[str, float]:
     time.sleep(COMMIT_SECONDS)
     processes.stop([stack.children[name] for name in SERVICES], gently=False)
     for name in SERVICES:
-        stack.start_service(name, tethered=True)
+        stack.start_service(name, die_with_parent=True)
     assert all(asyncio.run(stack.healthy(name, 300)) for name in SERVICES)
     services = [stack.children[name].process() for name in SERVICES]
     return {

@@ -13,10 +13,10 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from execcritic.logs.store import RolloutLog
 from execcritic.protocol.checks import merit, needed
 from execcritic.protocol.rules import Rules
 from execcritic.protocol.state import State
-from execcritic.rollouts import RolloutLog
 from execcritic.v1.episodes_pb2 import VERDICT_PASS
 from execcritic.v1.events_pb2 import Standing
 from support import Cli, finish, read_rows, write_rows

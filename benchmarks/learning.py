@@ -20,9 +20,9 @@ from families.rates import PROMPTS, RULES, TEACHER_RIGHT, bugs
 from rigs.precision import FASTEST
 
 from execcritic.settings import Endpoint
-from execcritic_cli.stack.processes import free_addresses, listening
-from execcritic_learner.folders import Weights
-from execcritic_learner.recorded import open_logs
+from execcritic.stack.processes import free_addresses, listening
+from execcritic_learner.data.recorded import open_logs
+from execcritic_learner.jobs.folder import Weights
 from execcritic_learner.serving.loader import Loader
 from support import read_rows, wait_until, write_rows
 

@@ -14,13 +14,13 @@ from pathlib import Path
 from families.corpus import RULES, TASKS, Group, load
 from peers.checkouts import Checkouts, open_checkouts
 
-from benches import Bench, open_bench
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.turns_pb2 import SubmitTest
-from execcritic_harness.executor import Executor
+from execcritic_harness.execution.executor import Executor
 from execcritic_harness.judge.scoring import Scorer
 from execcritic_harness.referee.gate import Gate
 from support import contract
+from support.harness import Bench, open_bench
 
 Score = tuple[bool, bool, list[bool]]
 """B, G and each candidate's PASS."""

@@ -18,16 +18,16 @@ from pathlib import Path
 from rigs.load import Player, open_rig
 from rigs.model import Json
 
-from apiserver import ApiServer
-from benches import open_bench
 from execcritic.settings import load_settings
 from execcritic.v1.tasks_pb2 import ContainerImage, Recipe, Sdist
 from execcritic_cli.demo.server import turn_of
 from execcritic_harness.environments import sources
 from execcritic_harness.sandbox.kubernetes.sandbox import LAYER_FILE
 from execcritic_harness.sandbox.locate import find_bubblewrap
-from node import Node
 from support import bash, write_tree
+from support.apiserver import ApiServer
+from support.harness import open_bench
+from support.node import Node
 
 TRAJECTORIES = Path(__file__).parents[2] / "shared/corpus/formats"
 DJANGO = "django==4.1"

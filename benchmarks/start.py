@@ -20,8 +20,8 @@ from pydantic import SecretStr
 from execcritic.bus import connection
 from execcritic.bus.topics import USERS
 from execcritic.settings import KafkaSettings, load_settings
-from execcritic_cli.stack import broker, processes
-from execcritic_cli.stack.local import SERVICES, Stack
+from execcritic.stack import broker, processes
+from execcritic.stack.local import SERVICES, Stack
 from support import Cli, wait_until
 
 LOG = Path(__file__).parents[1] / "tests/logs/kept/sealed"
@@ -30,7 +30,7 @@ LOG = Path(__file__).parents[1] / "tests/logs/kept/sealed"
 def broker_alone(folder: Path) -> float:
     passwords = {user: secrets.token_hex(24) for user in (broker.ADMIN, *USERS)}
     (client, controller), started = processes.free_addresses(2), time.monotonic()
-    child = broker.start(folder, (client, controller), passwords, load_settings(), tethered=True)
+    child = broker.start(folder, (client, controller), passwords, load_settings(), die_with_parent=True)
     wait_until(lambda: processes.listening(client))
     login = KafkaSettings(bootstrap=client, user=broker.ADMIN, password=SecretStr(passwords[broker.ADMIN]))
     connection.await_topics(login, ())
@@ -41,7 +41,7 @@ def broker_alone(folder: Path) -> float:
 
 def whole_stack(folder: Path) -> float:
     stack, started = Stack(load_settings(flags={"home": folder}), "up"), time.monotonic()
-    asyncio.run(stack.start(SERVICES, tethered=True))
+    asyncio.run(stack.start(SERVICES, die_with_parent=True))
     seconds = time.monotonic() - started
     stack.stop(keep=False)
     return seconds

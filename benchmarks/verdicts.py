@@ -9,11 +9,11 @@ from typing import Any
 
 import uv
 
-from benches import open_bench
 from execcritic.v1.tasks_pb2 import Answers
 from execcritic_harness.sandbox.interface import EXCHANGE, Job
-from probes import BASE, FILE, GOLD, PROBES, Hidden
 from support import write_tree
+from support.harness import open_bench
+from support.probes import BASE, FILE, GOLD, PROBES, Hidden
 
 PEER = "swebench==5.0.2"
 COMMANDS = {"pytest": "pytest -rA", "unittest": "python -m unittest -v"}

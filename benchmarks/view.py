@@ -15,9 +15,9 @@ from typing import Any
 
 import psutil
 
-from many import write_many
 from support import Cli
-from viewing import Viewer, address_of, chromium
+from support.generated_logs import write_many
+from support.viewing import Viewer, address_of, chromium
 
 REPEATS = 7
 

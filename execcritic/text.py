@@ -1,4 +1,8 @@
-"""Bounding text for people and models."""
+"""Bounds and escapes text for people and models."""
+
+import re
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def clip(text: str, limit: int) -> str:
@@ -13,3 +17,8 @@ def clip(text: str, limit: int) -> str:
 def encodable(text: str) -> str:
     """JSON can carry lone surrogates, and protobuf cannot."""
     return text.encode(errors="replace").decode()
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a terminal or a page shows them and does not obey them."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))

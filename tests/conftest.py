@@ -1,18 +1,21 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import uuid
 
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from apiserver import ApiServer
 from execcritic.settings import load_settings
+from execcritic.stack.local import SERVICES, Stack
 from execcritic_cli.demo.server import ScriptedServer
-from execcritic_cli.stack.local import SERVICES, Stack
+from execcritic_cli.main import app
 from execcritic_harness.sandbox.locate import find_bubblewrap
-from node import Node
-from support import PROJECT, Cli, write_tree
+from support import KEPT, PROJECT, Cli, write_tree
+from support.apiserver import ApiServer
+from support.generated_logs import write_many
+from support.node import Node
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -57,7 +60,7 @@ def stack(tmp_path_factory, models):
     """A real broker and the four services, where commands find what `up` started."""
     flags = {"home": tmp_path_factory.mktemp("home"), "model_url": models.server.url, "model_retries": 1}
     stack = Stack(load_settings(flags=flags), "up")
-    asyncio.run(stack.start(SERVICES, tethered=True))
+    asyncio.run(stack.start(SERVICES, die_with_parent=True))
     yield stack
     stack.stop(keep=False)
 
@@ -88,3 +91,33 @@ def node(tmp_path_factory, apiserver):
     with contextlib.closing(Node(tmp_path_factory.mktemp("node"), apiserver, bwrap)) as node:
         node.publish("python:3.11")
         yield node
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """The command in this process, with no stack. Bad input raises InputError."""
+    monkeypatch.setenv("EXECCRITIC_HOME", str(tmp_path / "home"))
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        returned = app(list(map(str, arguments)), standalone_mode=False)
+        run.out, run.err = capsys.readouterr()
+        assert (returned or 0) == status, run.out + run.err
+        return run.out
+
+    return run
+
+
+@pytest.fixture
+def log(tmp_path):
+    return shutil.copytree(KEPT / "sealed", tmp_path / "log")
+
+
+@pytest.fixture(params=["unsealed", "sealed"])
+def kept(request):
+    return KEPT / request.param
+
+
+@pytest.fixture(scope="session")
+def many(tmp_path_factory):
+    return write_many(tmp_path_factory.mktemp("many") / "log", 97)

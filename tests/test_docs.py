@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from execcritic.protocol.results import Result
 from execcritic.settings import Settings
-from execcritic.training import TrainSettings
+from execcritic.settings.training import TrainSettings
 from execcritic.v1 import episodes_pb2 as pb
 
 ROOT = Path(__file__).parents[1]

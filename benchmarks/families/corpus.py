@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
-from benches import Bench
+from execcritic.git import patches
 from execcritic.inputs.tasks import read_tasks
 from execcritic.protocol.rules import Rules
 from execcritic.v1.episodes_pb2 import Bundle
 from execcritic.v1.tasks_pb2 import Candidate
-from execcritic_harness import patches
 from execcritic_harness.referee.gate import Gate
 from execcritic_harness.sandbox.interface import Environment
 from support import read_rows
+from support.harness import Bench
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 # Two for each runner, among those with eight candidates.

@@ -13,9 +13,9 @@ import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from execcritic.git import patches
 from execcritic.v1.episodes_pb2 import Bundle
-from execcritic_harness import patches
-from execcritic_harness.sandbox.bubblewrap import Bubblewrap
+from execcritic_harness.sandbox.bubblewrap.sandbox import Bubblewrap
 from execcritic_harness.sandbox.interface import REPO, VENV, Environment, Job
 
 _NUMBERS = itertools.count(1)

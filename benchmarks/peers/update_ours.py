@@ -13,10 +13,10 @@ from pathlib import Path
 import deepspeed
 from safetensors.torch import save_file
 
-from execcritic.training import TrainSettings
-from execcritic_learner.folders import Weights
-from execcritic_learner.sequences import Turn, merge
-from execcritic_learner.trainer import Trainer
+from execcritic.logs.sequences import Turn, merge
+from execcritic.settings.training import TrainSettings
+from execcritic_learner.jobs.folder import Weights
+from execcritic_learner.training.trainer import Trainer
 
 work = json.load(sys.stdin)
 mean, sequences = statistics.fmean(rollout["reward"] for rollout in work["group"]), []

@@ -11,8 +11,8 @@ from pathlib import Path
 from rigs.model import Json, ModelServer
 
 from execcritic.settings import load_settings
+from execcritic.stack.local import SERVICES, Stack
 from execcritic_cli.demo.server import turn_of
-from execcritic_cli.stack.local import SERVICES, Stack
 from support import CALC, ISSUE, PROJECT, SOURCE, SUBMIT, Cli, bash, finish, read_rows, write_rows, write_tree
 
 READS = [f"cat {SOURCE}", "grep -rnI mean tests", "ls src/calc/*.py", "seq 300", "sed -n 1,3p pyproject.toml"]
@@ -120,7 +120,7 @@ def open_rig(folder: Path, workers: int) -> Iterator[Rig]:
     """The environment is built, and the broker has had a few turns to warm up."""
     with ModelServer(Player(0)) as server:
         rig = Rig(folder, server, workers)
-        asyncio.run(rig.stack.start(SERVICES, tethered=True))
+        asyncio.run(rig.stack.start(SERVICES, die_with_parent=True))
         try:
             rig.play(8, Player(10))
             yield rig

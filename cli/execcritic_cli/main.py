@@ -4,16 +4,19 @@ import io
 import logging
 import os
 import sys
-from typing import cast
+from importlib import metadata
+from typing import Annotated, cast
 
 import typer
 
 from execcritic.errors import InputError, OperationalError, as_operational
-from execcritic_cli import cluster, looking, operations, seat, tasks, train, work
-from execcritic_cli.terminal import note
+from execcritic_cli.commands import cluster, fix, logs, replay, run, seat, stack, tasks, train
+from execcritic_cli.render.terminal import NoteHandler, note, say
 
 BAD_INPUT = 2
 OPERATIONAL_FAILURE = 3
+
+_NOTES = NoteHandler()
 
 app = typer.Typer(
     help="One agent writes a regression test, a harness freezes it, and another agent fixes the source.",
@@ -21,24 +24,42 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (work.demo, work.fix, work.run, work.grade):
+for command in (run.demo, fix.fix, run.run, run.grade):
     app.command()(command)
 for look in (
-    looking.show,
-    looking.report,
-    looking.view,
-    looking.replay,
-    looking.fork,
-    looking.shell,
-    looking.export,
+    logs.show,
+    logs.report,
+    logs.view,
+    replay.replay,
+    logs.fork,
+    replay.shell,
+    logs.export,
 ):
     app.command(rich_help_panel="Logs")(look)
-app.command("import", rich_help_panel="Logs")(looking.import_)
+app.command("import", rich_help_panel="Logs")(logs.import_)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(seat.app, name="seat")
 app.add_typer(train.app, name="train")
-for operation in (*operations.COMMANDS, *cluster.COMMANDS):
+for operation in (*stack.COMMANDS, *cluster.COMMANDS):
     app.command(rich_help_panel="Operations")(operation)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"execcritic {metadata.version('execcritic')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    if context.invoked_subcommand != "serve":  # A service has a log of its own.
+        logging.getLogger("execcritic").setLevel(logging.INFO)
+        logging.getLogger("execcritic").addHandler(_NOTES)
 
 
 def main() -> None:

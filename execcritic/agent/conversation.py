@@ -6,10 +6,10 @@ from typing import Any
 
 from execcritic.agent.actions import text_instructions
 from execcritic.agent.chat import request_message
-from execcritic.agent.hints import ANY_RUNNER, HINTS
 from execcritic.agent.role import AgentRole
 from execcritic.protocol.names import refusal_name, verdict_name
 from execcritic.protocol.rules import Rules
+from execcritic.runners.hints import hint_for
 from execcritic.v1.events_pb2 import Observed, TurnTaken
 from execcritic.v1.turns_pb2 import Briefing, Budget, CallResult, ChatMessage, Feedback
 
@@ -68,7 +68,7 @@ class Conversation:
             {name: getattr(briefing.rules, name) for name in Rules.model_fields},
             runner=briefing.runner,
             test_command=briefing.test_command,
-            **HINTS.get(briefing.runner, ANY_RUNNER)._asdict(),
+            **hint_for(briefing)._asdict(),
         )
         if briefing.policy.text_actions and not briefing.policy.system_prompt:
             system += f"\n{text_instructions(self.role)}"

@@ -11,9 +11,9 @@ import httpx2
 import openai
 from pydantic_core import ValidationError, to_json
 
-from execcritic.access import model_key
 from execcritic.agent.chat import Completion
 from execcritic.redaction import redact, without_path
+from execcritic.service.auth import model_key
 from execcritic.settings import Endpoint, Settings
 from execcritic.text import encodable
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import grpc
 
-from execcritic import hosting, telemetry
 from execcritic.agent.conversation import Conversation
 from execcritic.agent.model import Model
+from execcritic.agent.open_seats.api import API, OpenSeatApi
 from execcritic.agent.role import AgentRole
-from execcritic.agent.seating import API, Seating
 from execcritic.agent.seats import Key, Seats
 from execcritic.agent.turn import take_turn
 from execcritic.bus.dispatcher import Dispatcher, Inbox
 from execcritic.bus.spans import note_arrival
 from execcritic.bus.steps import Steps
+from execcritic.service import hosting, tracing
 from execcritic.settings import DEFAULT_ENDPOINT, Settings
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import services_pb2 as api
@@ -61,7 +61,7 @@ class Agent(AgentServiceServicer):
             handle=self._play,
             slots=host.settings.workers,
         )
-        self.seating = Seating(role, host.publisher, self.dispatcher.ready.is_set)
+        self.seating = OpenSeatApi(role, host.publisher, self.dispatcher.ready.is_set)
 
     def load(self) -> api.Load:
         return api.Load(running=self._running, waiting=max(self._waiting - self._running, 0))
@@ -76,13 +76,13 @@ class Agent(AgentServiceServicer):
 
         async def answer(key: Key) -> None:
             asked, event = seats.observed[key], inbox.event(*key)
-            attributes: telemetry.Attributes = {
+            attributes: tracing.Attributes = {
                 "gen_ai.operation.name": "invoke_agent",
                 "gen_ai.agent.name": self._role.name,
                 "gen_ai.conversation.id": f"{inbox.episode_id}/{key[0]}",
                 "execcritic.turn": key[1],
             }
-            with telemetry.span(f"invoke_agent {self._role.name}", attributes, parent=asked.traceparent):
+            with tracing.span(f"invoke_agent {self._role.name}", attributes, parent=asked.traceparent):
                 event.turn_taken.CopyFrom(await self._turn(seats.conversations[key[0]], asked))
                 await self._publisher.publish(event)
 

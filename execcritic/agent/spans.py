@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from execcritic import telemetry
+from execcritic.service import tracing
 from execcritic.v1.episodes_pb2 import Policy
 from execcritic.v1.events_pb2 import TurnTaken
 from execcritic.v1.turns_pb2 import ChatMessage
@@ -12,17 +12,17 @@ from execcritic.v1.turns_pb2 import ChatMessage
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
-def chat_attributes(policy: Policy) -> telemetry.Attributes:
+def chat_attributes(policy: Policy) -> tracing.Attributes:
     return {
         "gen_ai.operation.name": "chat",
         # The conventions name the wire format here, whoever serves it.
         "gen_ai.provider.name": "openai",
         "gen_ai.request.model": policy.model,
-        telemetry.TIME: "model",
+        tracing.TIME: "model",
     }
 
 
-def chat_outcome(turn: TurnTaken) -> telemetry.Attributes:
+def chat_outcome(turn: TurnTaken) -> tracing.Attributes:
     """Content is left out unless it is asked for. Then the input is what the turn added to the prompt."""
     reason = "length" if turn.cut_off else "tool_calls" if turn.reply.tool_calls else "stop"
     found: dict[str, Any] = {

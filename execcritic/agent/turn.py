@@ -5,12 +5,12 @@ from typing import Any
 
 from opentelemetry.trace import SpanKind
 
-from execcritic import telemetry
 from execcritic.agent.actions import read_calls, tool_schemas
 from execcritic.agent.conversation import Conversation
 from execcritic.agent.model import ContextOverflowError, Model, UnavailableError
 from execcritic.agent.spans import chat_attributes, chat_outcome
 from execcritic.protocol.budgets import affordable_reply
+from execcritic.service import tracing
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import Observed, TurnTaken
 from execcritic.v1.turns_pb2 import ChatMessage, Usage
@@ -42,7 +42,7 @@ async def take_turn(conversation: Conversation, observed: Observed, model: Model
             turn.stop, turn.detail = pb.ENDING_BUDGET_SPENT, _SPENT
             return turn
 
-    with telemetry.span(f"chat {policy.model}", chat_attributes(policy), kind=SpanKind.CLIENT) as span:
+    with tracing.span(f"chat {policy.model}", chat_attributes(policy), kind=SpanKind.CLIENT) as span:
         try:
             completion, seconds = await model.complete(request, limit, metered)
         except (ContextOverflowError, UnavailableError) as error:

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from execcritic.errors import InputError
 from execcritic.logs import STEP_KINDS, Episode, Log, Step
+from execcritic.protocol.checksums import intact
 from execcritic.protocol.decide import Do, awaits_judgement, decide, followers
 from execcritic.protocol.names import MASKING, content_sha256
-from execcritic.protocol.seals import intact
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import Event
 

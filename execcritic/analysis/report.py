@@ -10,19 +10,12 @@ from typing import Any
 
 from execcritic.analysis.summaries import Summary, summaries, test_rewards, total
 from execcritic.protocol.rewards import RewardSettings
+from execcritic.runners.catalog import language_of
 from execcritic.settings import Settings
 
 Json = dict[str, Any]
 
 _Z = NormalDist().inv_cdf(0.975)
-_LANGUAGES = {
-    **dict.fromkeys(("pytest", "unittest", "django", "sympy"), "Python"),
-    **dict.fromkeys(("jest", "vitest"), "JavaScript"),
-    "go": "Go",
-    "cargo": "Rust",
-    "maven": "Java",
-    "ctest": "C and C++",
-}
 
 
 def report_on(folders: Sequence[Path], settings: Settings) -> Json:
@@ -133,7 +126,7 @@ def _tests(done: Sequence[Summary]) -> Json:
 def _by_language(done: Sequence[Summary]) -> dict[str, list[Summary]]:
     found = defaultdict[str, list[Summary]](list)
     for one in (one for one in done if one.gate in ("frozen", "failed")):
-        found[_LANGUAGES.get(one.runner, one.runner)].append(one)
+        found[language_of(one.runner)].append(one)
     return found
 
 

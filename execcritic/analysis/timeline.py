@@ -13,7 +13,7 @@ Kind = Literal["model", "sandbox", "queue", "idle"]
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Interval:
     seat: str
     kind: Kind
     start_ns: int
@@ -23,25 +23,25 @@ class Stretch:
     step: int | None
 
 
-def stretches(episode: Episode) -> list[Stretch]:
+def intervals(episode: Episode) -> list[Interval]:
     """Each seat's follow one another with no gap. Seats run side by side."""
     request = episode.first("episode_requested")
     if not request or not request.HasField("time"):
         return []
     reached = {"": request.time.ToNanoseconds()}
 
-    def until(seat: str, kind: Kind, end: int, event: Event, step: int | None) -> Iterator[Stretch]:
+    def until(seat: str, kind: Kind, end: int, event: Event, step: int | None) -> Iterator[Interval]:
         # Machines' clocks differ a little, so nothing may end before what came first.
         if end > (start := reached.get(seat, reached[""])):
             reached[seat] = end
-            yield Stretch(seat, kind, start, end, event, step)
+            yield Interval(seat, kind, start, end, event, step)
 
-    def work(kind: Kind, seconds: float, event: Event, step: int | None) -> Iterator[Stretch]:
+    def work(kind: Kind, seconds: float, event: Event, step: int | None) -> Iterator[Interval]:
         end = event.time.ToNanoseconds()
         yield from until(event.seat, "queue", end - round(seconds * 1e9), event, step)
         yield from until(event.seat, kind, end, event, step)
 
-    found: list[Stretch] = []
+    found: list[Interval] = []
     for step in episode.steps:
         event = step.event
         if step.turn and step.turn.episode_id == episode.id:
@@ -66,11 +66,11 @@ def _sandbox_seconds(step: Step) -> float:
     return event.seconds or max(*parts, event.turn_executed.sandbox_seconds)
 
 
-def seconds_by_kind(found: list[Stretch]) -> dict[str, float]:
+def seconds_by_kind(found: list[Interval]) -> dict[str, float]:
     """Summed over the seats, with `wall` for the time from the first to the last."""
     sums = Counter[str]()
-    for stretch in found:
-        sums[stretch.kind] += stretch.end_ns - stretch.start_ns
+    for interval in found:
+        sums[interval.kind] += interval.end_ns - interval.start_ns
     sums["wall"] = max((s.end_ns for s in found), default=0) - min((s.start_ns for s in found), default=0)
     return {kind: sums[kind] / 1e9 for kind in ("wall", "model", "sandbox", "queue", "idle")}
 

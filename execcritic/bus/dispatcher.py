@@ -13,11 +13,11 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from kafka.errors import KafkaError
 
-from execcritic import metrics
-from execcritic.bus.follower import Follower, Update
+from execcritic.bus.group_consumer import GroupConsumer, Update
 from execcritic.bus.inbox import Inbox as Inbox
-from execcritic.bus.inbox import Shift
+from execcritic.bus.inbox import ReplicaLoad
 from execcritic.bus.topics import group_of
+from execcritic.service import metrics
 from execcritic.settings import KafkaSettings
 from execcritic.v1.events_pb2 import Event
 from execcritic.v1.services_pb2 import Load
@@ -39,13 +39,13 @@ class Dispatcher:
     ) -> None:
         self.ready = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._follower = Follower(settings, group_of(user), topics, opens, self._deliver)
+        self._consumer = GroupConsumer(settings, group_of(user), topics, opens, self._deliver)
         self._session_seconds = settings.session_seconds
         self._opens = opens
         self._handle = handle
         self._slots = asyncio.Semaphore(slots)
         self._failed: asyncio.Future[None] = self._loop.create_future()
-        self._shift = Shift()
+        self._load = ReplicaLoad()
         self._generation = 0
         self._inboxes: dict[str, Inbox] = {}
         self._unstarted: list[Inbox] = []
@@ -57,25 +57,25 @@ class Dispatcher:
         self._tasks: dict[Inbox, asyncio.Task[None]] = {}
 
     def load(self) -> Load:
-        return Load(running=self._shift.running, waiting=self._shift.waiting)
+        return Load(running=self._load.running, waiting=self._load.waiting)
 
     async def drain(self, seconds: float) -> None:
         """Begins no more steps, and waits until those under way are in the log."""
-        self._shift.draining, deadline = True, time.monotonic() + seconds
-        while self._shift.steps and time.monotonic() < deadline:  # noqa: ASYNC110
+        self._load.draining, deadline = True, time.monotonic() + seconds
+        while self._load.steps and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
-        log.info("drained, with %d steps left to the next owner", self._shift.steps)
+        log.info("drained, with %d steps left to the next owner", self._load.steps)
 
     async def run(self) -> None:
         """Runs until cancelled, or until Kafka fails. Either way the log lets another process go on."""
-        following = asyncio.ensure_future(asyncio.to_thread(self._follower.run))
+        following = asyncio.ensure_future(asyncio.to_thread(self._consumer.run))
         self._watch(time.monotonic())
         try:
             done, _ = await asyncio.wait([following, self._failed], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
             self._watching.cancel()
-            self._follower.stop()
+            self._consumer.stop()
             self._begin(generation=2**62)
             self._drop_carried()
             await asyncio.gather(following, *self._tasks.values(), return_exceptions=True)
@@ -86,7 +86,7 @@ class Dispatcher:
         now = time.monotonic()
         if now - last > self._session_seconds * 0.8:
             log.warning("stood still for %.0f s, so the log is read again", now - last)
-            self._begin(self._follower.start_over())
+            self._begin(self._consumer.start_over())
             self._drop_carried()
         self._watching = self._loop.call_later(self._session_seconds / 20, self._watch, now)
 
@@ -115,7 +115,7 @@ class Dispatcher:
     def _put(self, event: Event) -> None:
         name = event.episode_id
         if name not in self._inboxes:
-            self._inboxes[name] = Inbox(event, self._slots, self._shift)
+            self._inboxes[name] = Inbox(event, self._slots, self._load)
         inbox = self._inboxes[name]
         inbox.put(event)
         if not inbox.opened and self._opens(event):
@@ -154,10 +154,10 @@ class Dispatcher:
             return
         except Exception:
             log.exception("set aside episode %s", name)
-            metrics.count_set_aside()
+            metrics.count_skipped()
         finally:
             if inbox.admitted:
-                self._shift.running -= 1
+                self._load.running -= 1
                 self._slots.release()
         if inbox in (self._inboxes.get(name), self._carried.get(name)):
             self._finish(inbox)
@@ -167,7 +167,7 @@ class Dispatcher:
         self._inboxes.pop(name, None)
         self._carried.pop(name, None)
         self._finished.add(name)
-        self._follower.finish(self._generation, name)
+        self._consumer.finish(self._generation, name)
         self._endings[name] = max(inbox.latest_ms, self._endings.pop(name, 0))
         if len(self._endings) > ENDINGS_KEPT:
             self._endings.popitem(last=False)

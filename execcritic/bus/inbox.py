@@ -9,7 +9,7 @@ from execcritic.v1.events_pb2 import Event
 
 
 @dataclass
-class Shift:
+class ReplicaLoad:
     """What a replica's episodes are doing."""
 
     running: int = 0
@@ -22,8 +22,8 @@ class Shift:
 class Inbox:
     """One episode's events in each topic's order, duplicates included."""
 
-    def __init__(self, first: Event, slots: asyncio.Semaphore, shift: Shift | None = None) -> None:
-        self.shift = shift or Shift()
+    def __init__(self, first: Event, slots: asyncio.Semaphore, load: ReplicaLoad | None = None) -> None:
+        self.load = load or ReplicaLoad()
         self.run_id = first.run_id
         self.episode_id = first.episode_id
         self.opened = False
@@ -49,26 +49,26 @@ class Inbox:
 
     async def admit(self) -> None:
         """Waits for one of the replica's slots, which the episode keeps until its task ends."""
-        self.shift.waiting += 1
+        self.load.waiting += 1
         try:
             with self.idle():
                 await self._slots.acquire()
         finally:
-            self.shift.waiting -= 1
-        self.shift.running += 1
+            self.load.waiting -= 1
+        self.load.running += 1
         self.admitted = True
-        if self.shift.draining:
+        if self.load.draining:
             with self.idle():
                 await asyncio.Future()
 
     @contextlib.contextmanager
     def idle(self) -> Iterator[None]:
         """For a step that only waits, so that a draining replica does not wait for it."""
-        self.shift.steps -= 1
+        self.load.steps -= 1
         try:
             yield
         finally:
-            self.shift.steps += 1
+            self.load.steps += 1
 
     def event(self, seat: str = "", step: int = 0) -> Event:
         """An empty event of this episode."""

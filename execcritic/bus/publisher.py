@@ -8,12 +8,12 @@ from kafka import KafkaProducer
 from kafka.errors import KafkaTimeoutError
 from opentelemetry.trace import SpanKind
 
-from execcritic import telemetry
 from execcritic.bus import connection, wire
-from execcritic.bus.pace import Pace
+from execcritic.bus.linger import Linger
 from execcritic.bus.spans import hop_attributes
 from execcritic.bus.topics import TOPICS, topic_of
-from execcritic.protocol.seals import seal
+from execcritic.protocol.checksums import with_checksum
+from execcritic.service import tracing
 from execcritic.settings import KafkaSettings
 from execcritic.v1.events_pb2 import Event
 
@@ -52,7 +52,7 @@ class Publisher:
         self._producer = connection.producer(
             settings, batch_size=256 << 10, max_in_flight_requests_per_connection=1
         )
-        self._pace = Pace()
+        self._linger = Linger()
         self._queue: list[_Outgoing] = []
         # A topic's first send blocks until its metadata comes, which must not happen on the event loop.
         # The client asks once in 100 ms, so all are asked for together.
@@ -62,12 +62,12 @@ class Publisher:
     async def publish(self, event: Event) -> None:
         """Stamps the event with the time, trace context and hash, and returns once the broker holds it."""
         topic = topic_of(event)
-        with telemetry.span(f"send {topic}", hop_attributes(event, "send"), kind=SpanKind.PRODUCER):
+        with tracing.span(f"send {topic}", hop_attributes(event, "send"), kind=SpanKind.PRODUCER):
             event.time.GetCurrentTime()
-            event.traceparent = telemetry.traceparent()
-            outgoing = _Outgoing(topic or "", event.episode_id.encode(), wire.encode(seal(event)))
+            event.traceparent = tracing.traceparent()
+            outgoing = _Outgoing(topic or "", event.episode_id.encode(), wire.encode(with_checksum(event)))
             self._queue.append(outgoing)
-            linger = self._pace.after(event.episode_id)
+            linger = self._linger.after(event.episode_id)
             if len(self._queue) == 1:
                 asyncio.get_running_loop().call_later(linger, self._flush)
             await outgoing.held

@@ -4,12 +4,12 @@ import time
 
 from opentelemetry.trace import SpanKind
 
-from execcritic import telemetry
 from execcritic.bus.topics import topic_of
+from execcritic.service import tracing
 from execcritic.v1.events_pb2 import Event
 
 
-def hop_attributes(event: Event, operation: str) -> telemetry.Attributes:
+def hop_attributes(event: Event, operation: str) -> tracing.Attributes:
     return {
         "messaging.system": "kafka",
         "messaging.operation.name": operation,
@@ -21,8 +21,8 @@ def hop_attributes(event: Event, operation: str) -> telemetry.Attributes:
 
 def note_arrival(event: Event) -> None:
     """A span from when the event was sent until now, when work on it begins."""
-    attributes = {**hop_attributes(event, "receive"), telemetry.TIME: "queue"}
+    attributes = {**hop_attributes(event, "receive"), tracing.TIME: "queue"}
     since = min(event.time.ToNanoseconds(), time.time_ns())
     name = f"receive {topic_of(event)}"
-    with telemetry.span(name, attributes, parent=event.traceparent, kind=SpanKind.CONSUMER, since_ns=since):
+    with tracing.span(name, attributes, parent=event.traceparent, kind=SpanKind.CONSUMER, since_ns=since):
         pass

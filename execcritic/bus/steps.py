@@ -28,7 +28,7 @@ class Steps(Generic[Key]):
         due = list(due)
         await self._cancel([key for key in self._tasks if key not in due])
         for key in due:
-            if key not in self._tasks and not self._inbox.shift.draining:
+            if key not in self._tasks and not self._inbox.load.draining:
                 self._tasks[key] = asyncio.create_task(self._step(key, make))
         for task in self._tasks.values():
             if task.done():
@@ -41,11 +41,11 @@ class Steps(Generic[Key]):
             arrival.cancel()
 
     async def _step(self, key: Key, make: Callable[[Key], Coroutine[None, None, None]]) -> None:
-        self._inbox.shift.steps += 1
+        self._inbox.load.steps += 1
         try:
             await make(key)
         finally:
-            self._inbox.shift.steps -= 1
+            self._inbox.load.steps -= 1
 
     async def _cancel(self, keys: list[Key]) -> None:
         tasks = [self._tasks.pop(key) for key in keys]

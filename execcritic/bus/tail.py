@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from kafka import KafkaConsumer, TopicPartition
 
 from execcritic.bus import connection
-from execcritic.bus.pace import Pace
+from execcritic.bus.linger import Linger
 from execcritic.bus.wire import Decoder
 from execcritic.settings import KafkaSettings
 from execcritic.v1.events_pb2 import Event
@@ -18,7 +18,7 @@ Offsets = Mapping[TopicPartition, int]
 
 
 @dataclass(frozen=True)
-class Batch:
+class Records:
     events: list[Event]
     resume_at: Offsets
     caught_up: bool
@@ -29,7 +29,7 @@ class Batch:
 
 async def tail(
     settings: KafkaSettings, topics: Sequence[str], start: Offsets | None
-) -> AsyncGenerator[Batch]:
+) -> AsyncGenerator[Records]:
     """Batches without end, the first of them empty. None starts at the present, and {} at the beginning."""
     loop = asyncio.get_running_loop()
     thread = ThreadPoolExecutor(1, "tail")  # A consumer is not thread-safe.
@@ -47,11 +47,11 @@ class _Reader:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self._decoder = Decoder()
-        self._pace = Pace(each_seconds=0.005, most_seconds=0.25)
+        self._linger = Linger(each_seconds=0.005, most_seconds=0.25)
         self._read_at = 0.0
         self._consumer: KafkaConsumer = None
 
-    def open(self, topics: Sequence[str], start: Offsets | None) -> Batch:
+    def open(self, topics: Sequence[str], start: Offsets | None) -> Records:
         self._consumer = connection.consumer(self._settings)
         partitions = connection.partitions(self._consumer, topics)
         self._consumer.assign(partitions)
@@ -63,13 +63,13 @@ class _Reader:
             self._consumer.seek(partition, offset)
         return self._batch([])
 
-    def read(self) -> Batch:
+    def read(self) -> Records:
         time.sleep(max(self._read_at - time.monotonic(), 0))
         events, polled = [], connection.poll(self._consumer, 250)
         for partition, records in polled.items():
             self._positions[partition] = records[-1].offset + 1
             events += [received.event for record in records if (received := self._decoder.decode(record))]
-        linger = self._pace.after(*(event.episode_id for event in events))
+        linger = self._linger.after(*(event.episode_id for event in events))
         self._read_at = 0 if connection.is_full(polled) else time.monotonic() + linger
         return self._batch(events)
 
@@ -77,8 +77,8 @@ class _Reader:
         if self._consumer:
             self._consumer.close()
 
-    def _batch(self, events: list[Event]) -> Batch:
-        return Batch(
+    def _batch(self, events: list[Event]) -> Records:
+        return Records(
             events,
             {tp: self._decoder.resume_offset(tp, position) for tp, position in self._positions.items()},
             all(self._positions[tp] >= end for tp, end in self._ends.items()),

@@ -8,9 +8,9 @@ from google.protobuf.message import DecodeError
 from kafka import TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
 
-from execcritic import metrics
 from execcritic.bus.topics import topic_of
 from execcritic.errors import OperationalError
+from execcritic.service import metrics
 from execcritic.v1.events_pb2 import Event
 
 # Producers and brokers both stop near 1 MiB by default.
@@ -74,7 +74,7 @@ class Decoder:
                 raise ValueError("it does not belong under this topic and key")
         except (DecodeError, ValueError) as error:
             log.warning("set aside %s/%d at %d: %s", record.topic, record.partition, record.offset, error)
-            metrics.count_set_aside()
+            metrics.count_skipped()
             return None
         return Received(event, partition, whole[1])
 

@@ -5,9 +5,9 @@ import re
 import shlex
 from itertools import takewhile
 
-from execcritic.commands import runner_of_command
 from execcritic.inputs.rows import Raw, as_list, first, lowered
 from execcritic.inputs.supplied import CandidateRow
+from execcritic.runners.commands import runner_of_command
 
 _CANDIDATE_KEYS = ("patch_classification_patches", "patch_candidates", "candidate_patches", "patches")
 _EVALUATION = re.compile(r"Start Test Output'?\n(.*?)\n[^\n]*End Test Output", re.DOTALL)

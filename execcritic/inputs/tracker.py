@@ -31,7 +31,7 @@ _CURE = "Export the issues again as JSON or CSV, with each one's number or key, 
 
 
 @dataclass(frozen=True)
-class Ticket:
+class TrackerIssue:
     key: str
     """As a commit cites it: #12, !12 for GitLab's merge requests, or ABC-12."""
     text: str
@@ -40,9 +40,9 @@ class Ticket:
     """A pull or merge request, which describes a fix and not a fault."""
 
 
-def read_tracker(sources: Iterable[Path]) -> dict[str, Ticket]:
+def read_tracker(sources: Iterable[Path]) -> dict[str, TrackerIssue]:
     """A source is a file or a folder of them, since trackers export a page at a time."""
-    tickets: dict[str, Ticket] = {}
+    tickets: dict[str, TrackerIssue] = {}
     for source in sources:
         paths = (
             sorted(p for p in source.iterdir() if p.suffix.lower() in _SUFFIXES)
@@ -146,7 +146,7 @@ def _named(pairs: Iterable[tuple[str, Any]]) -> Raw:
     return named
 
 
-def _ticket(row: object) -> Ticket:
+def _ticket(row: object) -> TrackerIssue:
     if not isinstance(row, dict):
         raise ValueError("an issue must be a JSON object")
     if isinstance(row.get("fields"), dict):
@@ -167,7 +167,7 @@ def _ticket(row: object) -> Ticket:
         )
     pull = bool(row.get("pullrequest") or row.get("headrefname") or (in_url and in_url[1].startswith("pull")))
     text = f"{title}\n\n{_flat(first(row, *_BODIES))}".replace("\r\n", "\n").replace("\0", "").strip()
-    return Ticket(cited, encodable(text), url, merge or pull)
+    return TrackerIssue(cited, encodable(text), url, merge or pull)
 
 
 def _flat(node: object) -> str:

@@ -33,6 +33,11 @@ def test_seat(index: int) -> str:
     return f"test-{index}"
 
 
+def seat_named(name: str) -> str:
+    """Turns what a person typed into a seat's name."""
+    return test_seat(0) if name.lower() == "test" else name.lower()
+
+
 def role_of(seat: str) -> Role:
     return "repair" if seat == REPAIR_SEAT else "test"
 

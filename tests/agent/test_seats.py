@@ -14,10 +14,10 @@ from mcp import Client, StdioServerParameters
 
 from execcritic.errors import InputError
 from execcritic.logs import Log
+from execcritic.stack import processes
 from execcritic.v1 import seats_pb2 as api
 from execcritic.v1.seats_pb2_grpc import SeatServiceStub
-from execcritic_cli.seat_input import MAX_BYTES, arguments_of, read_text
-from execcritic_cli.stack import processes
+from execcritic_cli.commands.seat_input import MAX_BYTES, arguments_of, read_text
 from execcritic_test_agent.role import ROLE as TEST_ROLE
 from support import (
     COMMAND,
@@ -159,7 +159,7 @@ def test_a_turn_runs_once_and_the_seat_outlives_its_service(stack, cli, begin, t
         assert call.result().played and call.result().view.messages[0].content == "1\n[exit code 0]"
 
     processes.stop([stack.children["repair-agent"]], gently=False)
-    stack.start_service("repair-agent", tethered=True)
+    stack.start_service("repair-agent", die_with_parent=True)
     wait_until(lambda: code_of(stub.PlayTurn, count) == "OK")
     assert stub.PlayTurn(count).view.messages[0].content == "1\n[exit code 0]"
     assert not stub.PlayTurn(turn(0, "touch stale")).played

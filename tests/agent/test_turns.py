@@ -14,11 +14,11 @@ from execcritic.agent.model import Model, UnavailableError
 from execcritic.agent.turn import take_turn
 from execcritic.protocol.rules import Rules
 from execcritic.settings import Endpoint, load_settings
+from execcritic.stack.processes import free_addresses
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import Observed
 from execcritic.v1.turns_pb2 import Briefing, Budget, CallResult
 from execcritic_cli.demo.server import ScriptedServer
-from execcritic_cli.stack.processes import free_addresses
 from execcritic_repair_agent.role import ROLE as REPAIR
 from execcritic_test_agent.role import ROLE as TESTER
 from support import bash

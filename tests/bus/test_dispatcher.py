@@ -7,8 +7,8 @@ import time
 import pytest
 
 from execcritic.bus import dispatcher
-from execcritic.bus.follower import Follower, Update
-from execcritic.bus.pace import Pace
+from execcritic.bus.group_consumer import GroupConsumer, Update
+from execcritic.bus.linger import Linger
 from execcritic.settings import KafkaSettings
 from execcritic.v1.events_pb2 import Event
 
@@ -83,7 +83,7 @@ def test_an_episode_that_cannot_be_handled_is_set_aside_with_its_reason(caplog):
 
 
 def test_a_replica_that_was_frozen_acts_on_nothing_that_it_knew(monkeypatch):
-    monkeypatch.setattr(Follower, "run", lambda follower: follower._stopping.wait())
+    monkeypatch.setattr(GroupConsumer, "run", lambda follower: follower._stopping.wait())
     woke = threading.Event()
 
     async def story():
@@ -104,6 +104,6 @@ def test_a_replica_that_was_frozen_acts_on_nothing_that_it_knew(monkeypatch):
 
 
 def test_a_lone_episode_never_waits_to_be_batched():
-    pace = Pace()
+    pace = Linger()
     assert [pace.after("a"), pace.after("a", "a"), pace.after()] == [0, 0, 0]
     assert pace.after(*map(str, range(1000))) == pytest.approx(0.06)

@@ -8,13 +8,13 @@ import tomllib
 import pytest
 import yaml
 
-from apiserver import require
-from charts import CHART, EVERYTHING, ROOT, render
 from execcritic.bus.provision import topic_config
 from execcritic.bus.topics import TOPICS, USERS, group_of
 from execcritic.settings import Settings
-from execcritic_learner.folders import Weights
+from execcritic_learner.jobs.folder import Weights
 from execcritic_learner.serving.start import vllm_command
+from support.apiserver import require
+from support.charts import CHART, EVERYTHING, ROOT, render
 
 DNS = 53
 

@@ -9,13 +9,13 @@ from importlib import metadata
 
 import pytest
 
-from apiserver import require
-from charts import ROOT, start_broker
 from execcritic.bus.topics import USERS
 from execcritic.settings import load_settings
-from execcritic_cli.stack import processes
-from execcritic_cli.stack.local import SERVICES
+from execcritic.stack import processes
+from execcritic.stack.local import SERVICES
 from support import Script, read_rows, task_row, wait_until, write_rows
+from support.apiserver import require
+from support.charts import ROOT, start_broker
 
 
 @pytest.fixture
@@ -73,8 +73,8 @@ def test_its_services_complete_an_episode(compose, models, project, alone, tmp_p
             }
             env["EXECCRITIC_HOME"] = str(tmp_path / name)
             argv = [sys.executable, "-m", "execcritic_cli", *compose[name]["command"]]
-            children.append(processes.start(argv, env, tmp_path / f"{name}.log", tethered=True))
-        wait_until(lambda: "serving" in children[1].last_words(), 600)
+            children.append(processes.start(argv, env, tmp_path / f"{name}.log", die_with_parent=True))
+        wait_until(lambda: "serving" in children[1].log_tail(), 600)
         env = {"EXECCRITIC_TLS__CA_FILE": str(tls / "tls.crt")}
         env["EXECCRITIC_TOKEN"] = compose["harness"]["environment"]["EXECCRITIC_TOKEN"]
         tasks = write_rows(tmp_path / "tasks.jsonl", task_row(project))

@@ -11,15 +11,15 @@ import urllib.request
 
 import pytest
 
-from charts import CHART, EVERYTHING, Manifests, render, start_broker, start_container
 from execcritic.bus.topics import USERS
 from execcritic.settings import load_settings
-from execcritic_cli.stack import processes
-from execcritic_cli.stack.local import SERVICES
+from execcritic.stack import processes
+from execcritic.stack.local import SERVICES
 from execcritic_harness.sandbox.locate import find_bubblewrap
-from images import publish
-from probes import BUG, CASE, FIXED, GOLD
 from support import SUBMIT, Script, bash, call, contract, read_rows, wait_until, write_rows
+from support.charts import CHART, EVERYTHING, Manifests, render, start_broker, start_container
+from support.images import publish
+from support.probes import BUG, CASE, FIXED, GOLD
 
 EGRESS = [{"to": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]}]
 OWN_KAFKA = {
@@ -178,7 +178,7 @@ def broker_tls(authority, folder):
 
 def answers(url, children, context=None, **headers):
     for (name, _), child in children.items():
-        assert child.process() or "in place" in child.last_words(), f"{name}: {child.last_words()}"
+        assert child.process() or "in place" in child.log_tail(), f"{name}: {child.log_tail()}"
     try:
         with urllib.request.urlopen(
             urllib.request.Request(url, headers=headers), timeout=30, context=context

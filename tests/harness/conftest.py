@@ -7,12 +7,12 @@ from pathlib import Path
 import docker
 import pytest
 
-from benches import open_bench
-from engine import Engine
 from execcritic.settings import load_settings
 from execcritic_harness.sandbox.locate import find_bubblewrap
-from probes import BASE
 from support import write_tree
+from support.docker_engine import Engine
+from support.harness import open_bench
+from support.probes import BASE
 
 SMALL = {"memory_mb": 1024, "processes": 64, "disk_mb": 64, "output_mb": 8}
 STOCK = "python:3.11"

@@ -5,15 +5,15 @@ import shutil
 
 import pytest
 
-from benches import open_bench
 from execcritic.protocol.checks import passed
 from execcritic_harness.builds import backends
 from execcritic_harness.environments import steps
 from execcritic_harness.environments.builder import UPDATED_SECONDS
 from execcritic_harness.environments.sources import BuildError
-from probes import BASE, BUG, CASE, FILE, FIXED, GOLD, PLAIN, answers, source
-from projects import GO, GO_SOURCE, JAVA, JAVA_SOURCE, JEST, POM, RUST, RUST_SOURCE
 from support import diff, write_tree
+from support.harness import open_bench
+from support.probes import BASE, BUG, CASE, FILE, FIXED, GOLD, PLAIN, answers, source
+from support.projects import GO, GO_SOURCE, JAVA, JAVA_SOURCE, JEST, POM, RUST, RUST_SOURCE
 
 C = """#include <Python.h>
 #include "sum.h"

@@ -2,12 +2,12 @@
 
 import pytest
 
+from execcritic.git import patches
 from execcritic.protocol.checks import passed
 from execcritic.protocol.names import refusal_name
-from execcritic_harness import patches
-from execcritic_harness.cheating import flags_of
-from probes import BASE, BUG, FILE, FIXED, GOLD, PLAIN, Hidden, answers, source, unfixed
+from execcritic_harness.execution.cheating import flags_of
 from support import diff
+from support.probes import BASE, BUG, FILE, FIXED, GOLD, PLAIN, Hidden, answers, source, unfixed
 
 COMMAND = f"python -m pytest {FILE}"
 NODE = PLAIN.names[0]

@@ -1,13 +1,13 @@
 import pytest
 
+from execcritic.git import patches
 from execcritic.protocol.rules import Rules
 from execcritic.protocol.state import Seat
 from execcritic.v1.events_pb2 import TurnTaken
 from execcritic.v1.turns_pb2 import Call, SubmitPatch
-from execcritic_harness import patches
-from execcritic_harness.checkout import PatchError
-from execcritic_harness.protection import Protection
-from execcritic_harness.referee.desk import Desk
+from execcritic_harness.execution.checkout import PatchError
+from execcritic_harness.execution.protection import Protection
+from execcritic_harness.referee.seat_workspace import SeatWorkspace
 from support import CALC, GOLD, PROJECT, SOURCE, diff
 
 STATE = (
@@ -85,7 +85,7 @@ def test_a_nested_repositorys_files_are_in_the_patch(bench, checkout):
 
 
 def test_ignored_source_is_kept_or_the_agent_is_told(bench, calc):
-    desk, seat = Desk(bench.executor, calc), Seat("repair")
+    desk, seat = SeatWorkspace(bench.executor, calc), Seat("repair")
 
     def turn(command):
         nonlocal seat
@@ -103,7 +103,7 @@ def test_ignored_source_is_kept_or_the_agent_is_told(bench, calc):
 
 def test_an_agent_whose_workspace_was_rebuilt_is_told_before_it_submits(bench, calc):
     desk, calls = (
-        Desk(bench.executor, calc),
+        SeatWorkspace(bench.executor, calc),
         [Call(bash="cp /tmp/fix.py ."), Call(submit_patch=SubmitPatch())],
     )
     turns = [
@@ -210,7 +210,7 @@ def test_only_the_runners_section_of_a_configuration_file_is_protected(bench, ca
 @pytest.mark.parametrize("size", ["80M /dev/zero", "20M /dev/urandom"])
 def test_a_turn_that_leaves_too_much_is_undone_and_the_agent_is_told(bench, calc, size):
     desk, seat, rules = (
-        Desk(bench.executor, calc),
+        SeatWorkspace(bench.executor, calc),
         Seat("repair", changes=(bench.patch(calc, GOLD),)),
         Rules().message(),
     )

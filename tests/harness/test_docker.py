@@ -6,9 +6,9 @@ from execcritic.errors import OperationalError
 from execcritic.v1.tasks_pb2 import Answers, ContainerImage
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.sandbox.interface import SandboxError
-from images import publish
-from probes import BUG, CASE, GOLD, source
 from support import write_rows
+from support.images import publish
+from support.probes import BUG, CASE, GOLD, source
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import tarfile
 
 import pytest
 
+from execcritic.client.snapshots import snapshot
 from execcritic.v1.tasks_pb2 import GitCommit, Recipe, Sdist
-from execcritic_cli.snapshots import snapshot
 from execcritic_harness.environments.sources import BuildError, materialise
 from support import CALC, PROJECT, write_tree
 

@@ -2,16 +2,16 @@
 
 import pytest
 
+from execcritic.git import patches
 from execcritic.v1.tasks_pb2 import Answers
-from execcritic_harness import patches
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.judge.checking import check_task
 from execcritic_harness.languages.isolation import Case, isolate
 from execcritic_harness.runners.commands import RUNNERS
 from execcritic_harness.runners.report import Record, Report
-from probes import CASE, FILE, FIXED, GOLD, PLAIN, Hidden, answers, source, unfixed
-from projects import GO, JAVA, JEST, RUST, C
 from support import diff
+from support.probes import CASE, FILE, FIXED, GOLD, PLAIN, Hidden, answers, source, unfixed
+from support.projects import GO, JAVA, JEST, RUST, C
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,14 @@ import pytest
 
 from execcritic.errors import InputError, OperationalError
 from execcritic.v1.tasks_pb2 import Answers, ContainerImage
-from execcritic_harness.checkout import PatchError
-from execcritic_harness.environments.in_kubernetes import pinned
 from execcritic_harness.environments.sources import BuildError
+from execcritic_harness.execution.checkout import PatchError
 from execcritic_harness.sandbox.interface import Job, SandboxError
+from execcritic_harness.sandbox.kubernetes.build import pinned
 from execcritic_harness.sandbox.kubernetes.spec import OWNER_LABEL, pod_spec
-from images import publish
-from probes import BUG, CASE, GOLD, source
 from support import wait_until
+from support.images import publish
+from support.probes import BUG, CASE, GOLD, source
 
 NAMESPACE = "execcritic-sandboxes"
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"

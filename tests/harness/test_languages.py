@@ -2,14 +2,14 @@
 
 import pytest
 
-from benches import open_bench
+from execcritic.git import patches
 from execcritic.protocol.names import refusal_name
-from execcritic_harness import patches
 from execcritic_harness.languages import rust
 from execcritic_harness.runners.commands import RUNNERS
 from execcritic_harness.sandbox.interface import Outcome
-from projects import JAVA, POM, PROJECTS, RUST, RUST_SOURCE, projects
 from support import diff, write_tree
+from support.harness import open_bench
+from support.projects import JAVA, POM, PROJECTS, RUST, RUST_SOURCE, projects
 
 
 @pytest.fixture(scope="module")

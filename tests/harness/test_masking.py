@@ -13,17 +13,17 @@ from execcritic.protocol.state import Seat, State
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleGated, RoundChecked, TurnTaken
 from execcritic.v1.turns_pb2 import Call, SubmitTest
-from execcritic_harness.executor import Execution, _read
-from execcritic_harness.referee.desk import Desk
+from execcritic_harness.execution.executor import Execution, _read
 from execcritic_harness.referee.feedback import feedback
 from execcritic_harness.referee.gate import Gate
 from execcritic_harness.referee.guard import Guard
 from execcritic_harness.referee.rounds import check_workspace
+from execcritic_harness.referee.seat_workspace import SeatWorkspace
 from execcritic_harness.runners.commands import RUNNERS
-from execcritic_harness.runners.runner import Run
+from execcritic_harness.runners.runner import Invocation
 from execcritic_harness.sandbox.interface import Outcome
-from probes import BASE, FILE, PLAIN, answers
 from support import contract, write_tree
+from support.probes import BASE, FILE, PLAIN, answers
 
 NAMES = [
     *("a", "calc.py", "tests", FILE, "left/x", ".gitignore", ".gitattributes", ".gitmodules", "sub/.git"),
@@ -70,7 +70,11 @@ def test_any_workspace_is_recorded_rebuilt_checked_and_graded(bench, tmp_path_fa
     install = "uv pip install pytest && mkdir left && echo x > left/x"
     environment = bench.build(write_tree(tmp_path_factory.mktemp("odd"), BASE), install=install)
     frozen = bench.gate(environment, PLAIN.patch, f"python -m pytest {FILE}", *PLAIN.names)
-    rules, seat, desk = Rules(guard_files=1).message(), Seat("repair"), Desk(bench.executor, environment)
+    rules, seat, desk = (
+        Rules(guard_files=1).message(),
+        Seat("repair"),
+        SeatWorkspace(bench.executor, environment),
+    )
     for command in turns:
         executed = bench.wait(desk.execute(seat, TurnTaken(calls=[Call(bash=command)]), rules))
         changes = (*seat.changes, executed.change) if executed.change else seat.changes
@@ -120,7 +124,7 @@ VALUES = [
 @settings(max_examples=600)
 @given(*map(st.sampled_from, (sorted(RUNNERS), REPORTS, VALUES)), st.text(max_size=20))
 def test_any_report_becomes_feedback_that_an_event_can_hold(name, template, value, console):
-    run = Run(["x"], [], Path(__file__).parent, "canary", "key")
+    run = Invocation(["x"], [], Path(__file__).parent, "canary", "key")
     outcome = Outcome(1, "", console, 0, {"report": template.replace("@", value).encode()})
     report = asyncio.run(_read(RUNNERS[name], outcome, run))
     frozen = BundleGated(bundle=pb.Bundle(test_nodes=["t", *report.ids]))

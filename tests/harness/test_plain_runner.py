@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from execcritic.v1.tasks_pb2 import Recipe
-from execcritic_harness import conda
-from probes import BUG, GOLD
+from execcritic_harness.sandbox import conda
 from support import write_tree
+from support.probes import BUG, GOLD
 
 CORE = """
 import os, re, sys, unittest, weakref

@@ -4,15 +4,15 @@ import hashlib
 
 import pytest
 
+from execcritic.git import patches
 from execcritic.protocol.checks import passed
 from execcritic.protocol.names import refusal_name
 from execcritic.protocol.rules import Rules
 from execcritic.v1.episodes_pb2 import Bundle
 from execcritic.v1.tasks_pb2 import Answers
-from execcritic_harness import patches
 from execcritic_harness.referee.gate import Gate
-from probes import BASE, BUG, CASE, FILE, FIXED, GOLD, PLAIN, PROBES, SPACES, answers, source, unfixed
 from support import diff, write_tree
+from support.probes import BASE, BUG, CASE, FILE, FIXED, GOLD, PLAIN, PROBES, SPACES, answers, source, unfixed
 
 COMMAND = f"python -m pytest {FILE}"
 

@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 import execcritic
-from benches import open_bench
-from execcritic_harness import patches
+from execcritic.git import patches
 from execcritic_harness.sandbox.interface import Job, SandboxError
 from support import COMMAND, GOLD, NODE, PROJECT, TEST, WRONG, diff, source_patch
+from support.harness import open_bench
 
 
 @pytest.fixture(scope="module", params=["bubblewrap", "docker", "kubernetes"])

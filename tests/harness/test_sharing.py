@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from execcritic.v1.episodes_pb2 import EpisodeSpec
-from execcritic_harness.memo import Memo
+from execcritic_harness.execution.memo import Memo
 from support import COMMAND, diff
 
 RANDOM = "import uuid\ndef test_it():\n    raise KeyError(uuid.uuid4())\n"

@@ -14,7 +14,7 @@ from execcritic.inputs.rows import read_rows
 from execcritic.inputs.supplied import BundleRow, CandidateRow, PatchRow
 from execcritic.inputs.tasks import read_tasks
 from execcritic.inputs.tracker import read_tracker
-from execcritic.rollouts import RolloutLog
+from execcritic.logs.store import RolloutLog
 from execcritic.settings import load_settings
 
 NAMES = ["t.py::test[it's 日本]", "t.py::other"]

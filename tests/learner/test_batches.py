@@ -8,18 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from execcritic.agent.chat import Completion
+from execcritic.logs.sequences import Turn, merge, whole_turns
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.state import Seat, State
-from execcritic.training import TrainSettings
+from execcritic.settings.training import TrainSettings
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
 from execcritic.v1.turns_pb2 import Tokens
-from execcritic_learner.batches import NoSignalError, recorded_batches
-from execcritic_learner.chats import Chat, chat_batches, chat_turns, read_chats
-from execcritic_learner.groups import Played, make_group
-from execcritic_learner.sequences import Turn, merge, whole_turns
+from execcritic_learner.data.batches import NoSignalError, recorded_batches
+from execcritic_learner.data.chats import Chat, chat_batches, chat_turns, read_chats
+from execcritic_learner.data.groups import Trajectory, make_group
 from support import write_rows
-from tiny import TEMPLATE, make_tokenizer
+from support.tiny_model import TEMPLATE, make_tokenizer
 
 IDS = st.lists(st.integers(0, 2), min_size=1, max_size=4)
 
@@ -55,7 +55,7 @@ def played(refusal=pb.REFUSAL_BAD_CONTRACT, ending=pb.ENDING_TURN_LIMIT, untrain
     ended, spec = ev.EpisodeEnded(ending=ending), pb.EpisodeSpec(tests=[source])
     state = State(spec=spec, seats={"test-0": seat}, ended=ended, judged=ev.EpisodeJudged())
     tokens = Tokens(prompt_ids=[1] * length, sampled_ids=[2], logprobs=[-1], untrainable=untrainable)
-    return Played("test", state, [ev.TurnTaken(tokens=tokens)])
+    return Trajectory("test", state, [ev.TurnTaken(tokens=tokens)])
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ import sys
 
 import pytest
 
-from execcritic.credentials import Credentials
+from execcritic.service.credentials import Credentials
 from execcritic.settings import as_environment, load_settings
-from execcritic_cli.stack import processes
-from execcritic_learner import nodes, ranks
+from execcritic.stack import processes
+from execcritic_learner.jobs import nodes, ranks
 from support import finish, read_rows, wait_until, write_rows
-from tiny import make_model
+from support.tiny_model import make_model
 
 
 @pytest.mark.parametrize("fault", ["absent", "restarted", "crashed"])
@@ -66,7 +66,7 @@ def test_two_nodes_train_as_one_process_does(stack, alone, tmp_path):
                 | {"GLOO_SOCKET_IFNAME": "lo"}
             )
             argv = [sys.executable, "-m", "execcritic_cli", "serve", "learner"]
-            child = processes.start(argv, env, tmp_path / f"{node}.log", tethered=True)
+            child = processes.start(argv, env, tmp_path / f"{node}.log", die_with_parent=True)
             running.callback(processes.stop, [child])
         wait_until(lambda: all(map(processes.listening, addresses)))
         there = {"EXECCRITIC_LEARNER__ADDRESS": addresses[0], **train}

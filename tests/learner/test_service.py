@@ -9,10 +9,10 @@ import pytest
 from execcritic.settings import Settings
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.services_pb2_grpc import LearnerServiceStub, add_LearnerServiceServicer_to_server
-from execcritic_learner.folders import JobFolder
+from execcritic_learner.jobs.folder import JobFolder
 from execcritic_learner.service import Learner
 from support import write_rows
-from tiny import make_model
+from support.tiny_model import make_model
 
 
 @pytest.mark.slow

@@ -13,22 +13,22 @@ import pytest
 import torch
 import uvicorn
 
-from execcritic.credentials import Credentials
 from execcritic.errors import OperationalError
+from execcritic.logs.sequences import Sequence, Turn, merge
+from execcritic.service.credentials import Credentials
 from execcritic.settings import Endpoint, Settings, load_settings
-from execcritic.training import TrainSettings
-from execcritic_cli.stack.processes import free_addresses
-from execcritic_learner import losses, models
-from execcritic_learner.folders import Weights
-from execcritic_learner.sequences import Sequence, Turn, merge
+from execcritic.settings.training import TrainSettings
+from execcritic.stack.processes import free_addresses
+from execcritic_learner.jobs.folder import Weights
 from execcritic_learner.serving.engine import Engine
 from execcritic_learner.serving.loader import Loader
 from execcritic_learner.serving.middleware.execcritic_keys import KEYS_VARIABLE, RequireKey
 from execcritic_learner.serving.sampler import Sample
 from execcritic_learner.serving.server import make_app
 from execcritic_learner.serving.start import vllm_command
+from execcritic_learner.training import losses, models
 from support import wait_until, write_tree
-from tiny import make_model
+from support.tiny_model import make_model
 
 CPU = torch.device("cpu")
 

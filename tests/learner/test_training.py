@@ -11,17 +11,17 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from execcritic.logs.store import RolloutLog
 from execcritic.protocol.rewards import RewardSettings
-from execcritic.rollouts import RolloutLog
 from execcritic.settings import load_settings
-from execcritic.training import TrainSettings
+from execcritic.settings.training import TrainSettings
+from execcritic.stack import processes
+from execcritic.stack.local import SERVICES, Stack
 from execcritic_cli.demo.server import turn_of
-from execcritic_cli.stack import processes
-from execcritic_cli.stack.local import SERVICES, Stack
-from execcritic_learner.batches import recorded_batches
-from execcritic_learner.folders import JobFolder, Weights
-from execcritic_learner.models import load_base
-from execcritic_learner.recorded import open_logs, recorded_groups
+from execcritic_learner.data.batches import recorded_batches
+from execcritic_learner.data.recorded import open_logs, recorded_groups
+from execcritic_learner.jobs.folder import JobFolder, Weights
+from execcritic_learner.training.models import load_base
 from support import (
     COMMAND,
     NODE,
@@ -35,7 +35,7 @@ from support import (
     wait_until,
     write_rows,
 )
-from tiny import make_model
+from support.tiny_model import make_model
 
 SETTINGS = """
 actions = "text"
@@ -264,7 +264,7 @@ def test_a_live_job_runs_on_a_deployed_learner(lab, student):
         load_settings(flags={"home": lab.cli.home, "model_url": f"http://{address}/v1"}), "deployed"
     )
     try:
-        asyncio.run(stack.start([*SERVICES, "learner"], tethered=True))
+        asyncio.run(stack.start([*SERVICES, "learner"], die_with_parent=True))
         wait_until(lambda: processes.listening(address), 600)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("EXECCRITIC_LEARNER__ADDRESS", stack.addresses["learner"])

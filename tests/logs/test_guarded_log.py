@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from execcritic.logs import Log
-from execcritic.protocol.seals import seal
-from many import rewrite
-from recount import assert_counts
+from execcritic.protocol.checksums import with_checksum
 from support import read_rows
+from support.generated_logs import rewrite
+from support.recount import assert_counts
 
 LOG = Path(__file__).parent / "kept" / "guarded"
 
@@ -67,7 +67,7 @@ def test_a_guard_that_now_finds_otherwise_is_the_first_difference(command, tmp_p
     log = shutil.copytree(LOG, tmp_path / "log")
     episode = Log(log).only("excused")
     episode.first("round_checked").round_checked.guard.tests = 9
-    rewrite(log, episode.id, map(seal, episode.events))
+    rewrite(log, episode.id, map(with_checksum, episode.events))
     said = command("replay", log, "excused", "--execute", status=1)
     assert "the guard's result differs" in said
     assert "-tests: 9\n+tests: 1\n" in said

@@ -6,9 +6,8 @@ import pytest
 
 from execcritic.errors import InputError
 from execcritic.logs import Log
-from execcritic_cli import operations, show
-from recount import assert_counts
 from support import read_rows
+from support.recount import assert_counts
 
 
 def test_results_follow_from_the_events_as_they_did(kept):
@@ -32,14 +31,6 @@ def test_it_is_exported(command, kept, tmp_path, kind, count):
     assert (
         command("export", kept, "--format", kind, "--out", tmp_path / "x.out") == f"Wrote {count} records.\n"
     )
-
-
-@pytest.mark.parametrize("module", [operations, show])
-def test_the_released_functions_still_show(kept, capsys, module):
-    module.show(kept, "rescued", False)
-    assert "round 1: PASS" in capsys.readouterr().out
-    module.show(kept, None, True)
-    assert len([json.loads(line) for line in capsys.readouterr().out.splitlines()]) == 67
 
 
 def test_a_later_format_is_refused(log):

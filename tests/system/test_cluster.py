@@ -11,10 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from execcritic.logs import Log, find_logs
 from execcritic.settings import load_settings
-from execcritic_cli.stack import processes
-from execcritic_cli.stack.local import SERVICES, Stack
-from replicas import sleeping
+from execcritic.stack import processes
+from execcritic.stack.local import SERVICES, Stack
 from support import FIX, Cli, Script, bash, finish, read_rows, task_row, wait_until, write_rows
+from support.replicas import sleeping
 
 TOKEN = "a-token-of-some-length"
 
@@ -35,7 +35,7 @@ class Cluster:
         }
         flags = {"home": folder / "home", "model_url": models.server.url, "workers": 2}
         self.stack = Stack(load_settings(flags=flags), "cluster")
-        asyncio.run(self.stack.start(SERVICES[1:], tethered=True))
+        asyncio.run(self.stack.start(SERVICES[1:], die_with_parent=True))
         (self.stack.addresses["harness"],) = processes.free_addresses(1)
         self.env = {
             "EXECCRITIC_CLUSTER": self.stack.addresses["harness"],
@@ -45,7 +45,7 @@ class Cluster:
         self.start_harness()
 
     def start_harness(self):
-        self.stack.start_service("harness", tethered=True, env=self.harness_env)
+        self.stack.start_service("harness", die_with_parent=True, env=self.harness_env)
         wait_until(lambda: self.stack.check() or self.get("/readyz") is not None)
 
     def get(self, path):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from execcritic.rollouts import RolloutLog
+from execcritic.logs.store import RolloutLog
 from execcritic_cli.demo.server import call
 from support import (
     BAD_FIX,

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from execcritic_cli.stack.processes import free_addresses
+from execcritic.stack.processes import free_addresses
 from support import FIX, Cli, Script, read_rows, task_row, write_rows
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from execcritic_cli.demo.server import call
 from execcritic_harness.runners.commands import RUNNERS
-from projects import PROJECTS, RUST, projects
 from support import SUBMIT, Script, bash, contract, read_rows, task_row, write, write_rows, write_tree
+from support.projects import PROJECTS, RUST, projects
 
 
 def task_of(project, folder):

@@ -11,18 +11,18 @@ import grpc
 import pytest
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from execcritic.access import open_own_channel
-from execcritic.credentials import Credentials
+from execcritic.client import plans, worktree
+from execcritic.client.run import run_jobs
 from execcritic.errors import OperationalError
 from execcritic.inputs.tasks import read_tasks
-from execcritic.rpc import CHANNEL_OPTIONS
+from execcritic.service.auth import open_own_channel
+from execcritic.service.credentials import Credentials
+from execcritic.service.rpc import CHANNEL_OPTIONS
 from execcritic.settings import load_settings
+from execcritic.stack import processes
+from execcritic.stack.local import SERVICES, Stack, unhealthy
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.services_pb2_grpc import HarnessServiceStub
-from execcritic_cli import plans, worktree
-from execcritic_cli.runs import run_jobs
-from execcritic_cli.stack import processes
-from execcritic_cli.stack.local import SERVICES, Stack, unhealthy
 from support import FIX, PROJECT, Cli, Script, read_rows, task_row, wait_until, write_rows, write_tree
 
 
@@ -62,7 +62,7 @@ def test_a_stack_with_other_credentials_is_named_with_its_cure(stack, tmp_path):
 def test_a_port_that_another_process_holds_is_not_taken_for_our_childs(tmp_path):
     (ours,) = processes.free_addresses(1)
     code = f"import socket; socket.create_server(('127.0.0.1', {ours.partition(':')[2]})).accept()"
-    child = processes.start([sys.executable, "-c", code], {}, tmp_path / "log", tethered=False)
+    child = processes.start([sys.executable, "-c", code], {}, tmp_path / "log", die_with_parent=False)
     try:
         with socket.create_server(("127.0.0.1", 0)) as other:
             wait_until(lambda: child.listens_on(ours))

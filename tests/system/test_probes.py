@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from execcritic.bus.publisher import Publisher
-from execcritic.rollouts import RolloutLog
+from execcritic.logs.store import RolloutLog
 from support import (
     FIX,
     GOLD,

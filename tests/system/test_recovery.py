@@ -6,8 +6,8 @@ import threading
 import psutil
 import pytest
 
-from execcritic.rollouts import RolloutLog
-from execcritic_cli.stack import processes
+from execcritic.logs.store import RolloutLog
+from execcritic.stack import processes
 from support import BAD_FIX, FIX, SOURCE, Script, bash, finish, read_rows, task_row, wait_until, write_rows
 
 
@@ -40,7 +40,7 @@ def test_an_episode_survives_the_death_of_every_service(stack, cli, models, proj
 
     def start(*names):
         for name in names:
-            stack.start_service(name, tethered=True)
+            stack.start_service(name, die_with_parent=True)
 
     command = cli.start(*arguments)
     assert pause.reached.wait(120)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from execcritic.rollouts import RolloutLog
-from replicas import Fleet, sleeping
+from execcritic.logs.store import RolloutLog
 from support import FIX, Script, bash, finish, read_rows, task_row, wait_until, write_rows
+from support.replicas import Fleet, sleeping
 
 ROOT = Path(__file__).parents[2]
 

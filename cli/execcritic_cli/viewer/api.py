@@ -13,11 +13,11 @@ from execcritic.errors import InputError
 from execcritic.logs import Episode, Log
 from execcritic.protocol.names import ID_PATTERN
 from execcritic_cli.viewer import diffs, story
-from execcritic_cli.viewer.index import Index, Run, explain, stamp_of
+from execcritic_cli.viewer.index import Index, RunEntry, explain, stamp_of
 from execcritic_cli.viewer.listing import Listing, number_in, overview
 
 
-class Api:
+class ViewerApi:
     def __init__(self, index: Index) -> None:
         self._index = index
 
@@ -105,19 +105,19 @@ class Api:
         changed, size = stamp_of((run.folder / "events" / f"{name}.pb").stat())
         return f"{changed}-{size}-{run.test_rewards.get(name)}"
 
-    def _runs(self, request: web.Request) -> list[Run]:
+    def _runs(self, request: web.Request) -> list[RunEntry]:
         """All of them, if none is named."""
         runs = self._index.runs
         if missing := [name for name in request.query.getall("run", ()) if name not in runs]:
             raise InputError(f"There is no run named {missing[0]} here.")
         return [runs[name] for name in dict.fromkeys(request.query.getall("run", runs))]
 
-    def _run(self, request: web.Request) -> Run:
+    def _run(self, request: web.Request) -> RunEntry:
         if "run" not in request.query:
             raise InputError("Name a run.")
         return self._runs(request)[0]
 
-    def _named(self, request: web.Request) -> tuple[Run, str]:
+    def _named(self, request: web.Request) -> tuple[RunEntry, str]:
         run, name = self._run(request), request.query.get("id", "")
         if not re.fullmatch(ID_PATTERN, name) or not (run.folder / "events" / f"{name}.pb").exists():
             raise InputError(f"{run.name} has no episode {name}.")

@@ -42,7 +42,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunEntry:
     """One log at one moment. A change makes a new one, so that threads can read it and cache on it."""
 
     name: str
@@ -66,8 +66,8 @@ class Run:
         """None is known until every group is whole."""
         return {} if self.unread else test_rewards(self.summaries, self.settings.rewards)
 
-    def having(self, entries: dict[str, Entry], unread: int, error: str = "") -> "Run":
-        return Run(self.name, self.folder, self.settings, entries, unread, error)
+    def having(self, entries: dict[str, Entry], unread: int, error: str = "") -> "RunEntry":
+        return RunEntry(self.name, self.folder, self.settings, entries, unread, error)
 
 
 class Index:
@@ -81,7 +81,7 @@ class Index:
         self._folders = {
             (path.name if uses[path.name] == 1 else str(given)): given for path, given in unique.items()
         }
-        self.runs = {name: Run(name, folder, settings) for name, folder in self._find().items()}
+        self.runs = {name: RunEntry(name, folder, settings) for name, folder in self._find().items()}
         self.version = time.time_ns()
         """It differs between servers, so that a page that outlives one is not told that all is the same."""
         self.scanned = False
@@ -111,10 +111,10 @@ class Index:
                 found |= {encodable(str(name / log.relative_to(given))): log for log in log_folders(given)}
         return found
 
-    def _scan(self) -> tuple[dict[str, Run], dict[str, deque[tuple[str, Stamp]]]]:
+    def _scan(self) -> tuple[dict[str, RunEntry], dict[str, deque[tuple[str, Stamp]]]]:
         runs, changed = {}, {}
         for name, folder in self._find().items():
-            run = self.runs.get(name) or Run(name, folder, self.settings)
+            run = self.runs.get(name) or RunEntry(name, folder, self.settings)
             try:
                 stamps, error = _stamps(Log(folder)), ""
             except (InputError, OSError) as failure:
@@ -147,7 +147,7 @@ def _stamps(log: Log) -> dict[str, Stamp]:
     return found
 
 
-def _read_some(run: Run, queue: deque[tuple[str, Stamp]]) -> Run:
+def _read_some(run: RunEntry, queue: deque[tuple[str, Stamp]]) -> RunEntry:
     entries, until = dict(run.entries), time.monotonic() + BATCH_SECONDS
     log = None
     while queue and time.monotonic() < until:
@@ -161,7 +161,7 @@ def _read_some(run: Run, queue: deque[tuple[str, Stamp]]) -> Run:
     return run.having(entries, run.unread - len(entries) + len(run.entries))
 
 
-def _entry(run: Run, log: Log, name: str, stamp: Stamp) -> Entry:
+def _entry(run: RunEntry, log: Log, name: str, stamp: Stamp) -> Entry:
     episode = log.episode(name)
     seats = episode.state.seats.values()
     times = [e.time.seconds + e.time.nanos / 1e9 for e in episode.events if e.HasField("time")] or [0]

@@ -7,7 +7,7 @@ from typing import Any
 from execcritic.analysis.report import Json
 from execcritic.analysis.summaries import Summary
 from execcritic.errors import InputError
-from execcritic_cli.viewer.index import Entry, Run
+from execcritic_cli.viewer.index import Entry, RunEntry
 
 PAGE_ROWS = 50
 FACET_VALUES = 20
@@ -54,7 +54,7 @@ _ORDERS: dict[str, Callable[[Entry], Any]] = {
 
 
 class Listing:
-    def __init__(self, runs: Sequence[Run], query: Mapping[str, str]) -> None:
+    def __init__(self, runs: Sequence[RunEntry], query: Mapping[str, str]) -> None:
         self._runs = {run.name: run for run in runs}
         self._query = query
         self._chosen = {name: query[name] for name in _FACETS if query.get(name)}
@@ -120,7 +120,7 @@ class Listing:
         }
 
 
-def overview(run: Run) -> Json:
+def overview(run: RunEntry) -> Json:
     entries, found = run.entries.values(), run.report
     return {
         **{

@@ -13,12 +13,12 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from execcritic.access import is_guarded, is_loopback, same_secret, token_of
 from execcritic.errors import InputError, OperationalError
 from execcritic.logs import log_folders
+from execcritic.service.auth import is_loopback, same_secret, token_of, uses_tls
 from execcritic.settings import Settings
-from execcritic_cli.terminal import note, say
-from execcritic_cli.viewer.api import Api
+from execcritic_cli.render.terminal import note, say
+from execcritic_cli.viewer.api import ViewerApi
 from execcritic_cli.viewer.index import Index
 
 PAGE = Path(__file__).with_name("page")
@@ -57,7 +57,7 @@ async def serving(folders: Sequence[Path], settings: Settings) -> AsyncIterator[
     address = re.fullmatch(r"(.+):(\d{1,5})", settings.listen)
     if not address or int(address[2]) > 65535:
         raise InputError(f"cannot listen on {settings.listen}. Give HOST:PORT, such as 127.0.0.1:8000.")
-    guarded = is_guarded(settings, settings.listen)
+    guarded = uses_tls(settings, settings.listen)
     tls = _tls(settings) if guarded else None
     index = Index(folders, settings)
     # A browser would send a cookie to every port of this machine, so the secret is in the path.
@@ -66,7 +66,7 @@ async def serving(folders: Sequence[Path], settings: Settings) -> AsyncIterator[
     app.on_response_prepare.append(_add_headers)
     app.add_routes(web.get(path, _health) for path in {_HEALTH, root + _HEALTH})
     app.add_routes([web.get(f"{root}/", _home), web.static(f"{root}/page", PAGE)])
-    app.add_routes(Api(index).routes(root))
+    app.add_routes(ViewerApi(index).routes(root))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     following = asyncio.create_task(index.follow())

@@ -8,22 +8,22 @@ from google.protobuf.message import Message
 from execcritic.analysis.reasons import why
 from execcritic.analysis.report import Json
 from execcritic.analysis.summaries import summarise, total
-from execcritic.analysis.timeline import seconds_by_kind, stretches, trace_id
+from execcritic.analysis.timeline import intervals, seconds_by_kind, trace_id
 from execcritic.logs import Episode
 from execcritic.protocol import results
 from execcritic.protocol.names import ending_name, verdict_name
 from execcritic.protocol.state import Seat, State
 from execcritic.v1 import events_pb2 as ev
-from execcritic_cli.viewer.index import Run
+from execcritic_cli.viewer.index import RunEntry
 from execcritic_cli.viewer.listing import outcome, test_outcome
 from execcritic_cli.viewer.steps import tell_step
 
 
-def tell(episode: Episode, run: Run) -> Json:
-    state, summary, found = episode.state, summarise(episode, run.settings), stretches(episode)
+def tell(episode: Episode, run: RunEntry) -> Json:
+    state, summary, found = episode.state, summarise(episode, run.settings), intervals(episode)
     spec = state.spec if state.started or not state.requested else state.requested
-    origin = min((stretch.start_ns for stretch in found), default=0)
-    ends = {stretch.step: (stretch.end_ns - origin) / 1e9 for stretch in found}
+    origin = min((interval.start_ns for interval in found), default=0)
+    ends = {interval.step: (interval.end_ns - origin) / 1e9 for interval in found}
     facts, fallen_back_to = summary.test_facts, _fallen_back_to(state)
     steps = (tell_step(step, fallen_back_to) for step in episode.steps)
     return {

@@ -10,14 +10,14 @@ from typing import Any
 
 import grpc
 
-from execcritic import hosting
 from execcritic.bus.topics import LEARNER
 from execcritic.errors import InputError, OperationalError
+from execcritic.service import hosting
 from execcritic.settings import Settings, as_environment
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.services_pb2_grpc import LearnerServiceServicer, add_LearnerServiceServicer_to_server
-from execcritic_learner.launch import RunningJob
-from execcritic_learner.nodes import Nodes
+from execcritic_learner.jobs.launch import RunningJob
+from execcritic_learner.jobs.nodes import Nodes
 
 Context = grpc.aio.ServicerContext[Any, Any]
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from execcritic_harness import patches
+from execcritic.git import patches
 from execcritic_harness.builds.builder import Builder, UnbuiltError
 from execcritic_harness.builds.change import Tree
-from execcritic_harness.checkout import Checkout
+from execcritic_harness.execution.checkout import Checkout
+from execcritic_harness.execution.protection import Protection
 from execcritic_harness.languages import rust
 from execcritic_harness.languages.layouts import NATIVE
-from execcritic_harness.protection import Protection
 
 
 async def assemble(

@@ -6,17 +6,17 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from execcritic.git import patches
 from execcritic.text import encodable
-from execcritic_harness import patches
 from execcritic_harness.builds import cargo, go, maven, npm, python
 from execcritic_harness.builds.change import Change, Tree
 from execcritic_harness.builds.rebuild import Rebuilt, rebuild, script_for
-from execcritic_harness.checkout import Checkout
 from execcritic_harness.environments import toolchains
 from execcritic_harness.environments.builder import Environments
 from execcritic_harness.environments.updates import UninstallableError, Update
+from execcritic_harness.execution.checkout import Checkout
+from execcritic_harness.execution.memo import Memo
 from execcritic_harness.languages.layouts import NATIVE
-from execcritic_harness.memo import Memo
 from execcritic_harness.sandbox.interface import Environment
 
 MAX_MANIFESTS = 200

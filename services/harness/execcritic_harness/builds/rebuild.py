@@ -11,9 +11,9 @@ from pydantic import BaseModel, ValidationError
 from execcritic.text import clip
 from execcritic_harness.builds import backends
 from execcritic_harness.builds.change import Tree
-from execcritic_harness.checkout import Checkout
+from execcritic_harness.execution.checkout import Checkout
+from execcritic_harness.execution.protection import Protection
 from execcritic_harness.languages.layouts import NATIVE, is_prose
-from execcritic_harness.protection import Protection
 from execcritic_harness.runners.commands import RUNNERS
 from execcritic_harness.sandbox.interface import BASE_GIT, EXCHANGE, REPO, Job, Project
 

@@ -14,16 +14,16 @@ from filelock import AsyncFileLock, FileLock, Timeout
 from google.protobuf import json_format
 from pydantic import TypeAdapter
 
-from execcritic import telemetry
 from execcritic.errors import require_space
-from execcritic.rollouts import write_whole
+from execcritic.files import remove, write_whole
+from execcritic.service import tracing
 from execcritic.settings import Settings
 from execcritic.v1.tasks_pb2 import Recipe
-from execcritic_harness.environments import inference, on_host
+from execcritic_harness.environments import inference
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.environments.updates import Update
-from execcritic_harness.sandbox import files
-from execcritic_harness.sandbox.bubblewrap import Bubblewrap
+from execcritic_harness.sandbox.bubblewrap import build as on_host
+from execcritic_harness.sandbox.bubblewrap.sandbox import Bubblewrap
 from execcritic_harness.sandbox.interface import Environment, Image, Project, Sandbox
 
 LAYOUT = 4
@@ -56,7 +56,7 @@ class Environments:
         async with AsyncFileLock(folder.with_suffix(".lock")), self._builds:
             if built := await self._load(folder):
                 return built
-            with telemetry.span("build environment", {telemetry.TIME: "sandbox"}):
+            with tracing.span("build environment", {tracing.TIME: "sandbox"}):
                 try:
                     built = await self._build(recipe, update, folder)
                 except Exception:
@@ -64,24 +64,24 @@ class Environments:
                     raise
                 finally:
                     if not built:
-                        await asyncio.to_thread(files.remove, folder)
+                        await asyncio.to_thread(remove, folder)
         return built
 
     async def _build(self, recipe: Recipe, update: Update, folder: Path) -> Environment:
         inference.check(recipe)
         require_space(folder)
-        await asyncio.to_thread(files.remove, folder)
+        await asyncio.to_thread(remove, folder)
         await asyncio.to_thread(folder.mkdir)
         try:
             if isinstance(self._sandbox, Bubblewrap):
                 built = await on_host.build(self._sandbox, recipe, update, folder, self._settings)
             elif self._settings.sandbox.backend == "kubernetes":
-                from execcritic_harness.environments import in_kubernetes
+                from execcritic_harness.sandbox.kubernetes import build as in_kubernetes
 
                 assert isinstance(self._sandbox, in_kubernetes.Kubernetes)
                 built = await in_kubernetes.build(self._sandbox, recipe, update, folder, self._settings)
             else:
-                from execcritic_harness.environments import in_docker
+                from execcritic_harness.sandbox.docker import build as in_docker
 
                 assert isinstance(self._sandbox, in_docker.Docker)
                 built = await in_docker.build(self._sandbox, recipe, update, folder, self._settings)
@@ -101,7 +101,7 @@ class Environments:
             with contextlib.suppress(Timeout), FileLock(folder.with_suffix(".lock"), blocking=False):
                 if built := await self._load(folder):
                     await self._sandbox.discard(built.image)
-                await asyncio.to_thread(files.remove, folder)
+                await asyncio.to_thread(remove, folder)
 
     async def _load(self, folder: Path) -> Environment | None:
         if not (folder / "ready.json").exists():

@@ -12,7 +12,7 @@ from typing import IO, Protocol
 import uv
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from execcritic.rpc import MAX_BASE_BYTES
+from execcritic.service.rpc import MAX_BASE_BYTES
 from execcritic.settings import Settings
 from execcritic.v1.tasks_pb2 import ContainerImage, Recipe
 from execcritic_harness.environments import inference, sources, steps, toolchains
@@ -89,7 +89,7 @@ grep -q ':x:{UID}:' /etc/passwd || echo 'agent:x:{UID}:{UID}::{HOME}:/bin/bash' 
 """
 
 
-class Yard(Protocol):
+class BuildContext(Protocol):
     """Where a build runs: as root, with the network and the image's own variables."""
 
     async def run(self, job: Job) -> Outcome: ...
@@ -116,15 +116,15 @@ def relocation(image: ContainerImage, image_workdir: str) -> str:
     return f"set -e; {given}{_RELOCATE}" if image.name else ""
 
 
-async def furnish(
-    yard: Yard, recipe: Recipe, update: Update, image: Image, image_workdir: str, seconds: int
+async def provision(
+    context: BuildContext, recipe: Recipe, update: Update, image: Image, image_workdir: str, seconds: int
 ) -> Environment:
     """Installs and seals Base, which is then ready for HAND_OVER. `image` has the stock variables."""
     repo = image.repo
-    await yard.put(io.BytesIO(archive(await asyncio.to_thread(_read, online.certificates()), owner=0)))
-    await steps.succeed(yard.run, f"finding git and patch in {image.reference}", Job(_REQUIRE, seconds))
+    await context.put(io.BytesIO(archive(await asyncio.to_thread(_read, online.certificates()), owner=0)))
+    await steps.succeed(context.run, f"finding git and patch in {image.reference}", Job(_REQUIRE, seconds))
     if recipe.image.name:
-        env, tracked = await _adopt(yard, recipe.image, image_workdir, repo, seconds)
+        env, tracked = await _adopt(context, recipe.image, image_workdir, repo, seconds)
         full = inference.complete(recipe, repo)
         # What the row says of a build without the image does not apply to it.
         full.install = script = "" if recipe.WhichOneof("base") else recipe.install
@@ -138,10 +138,10 @@ async def furnish(
         env |= {"VIRTUAL_ENV": VENV} if full.python else {}
         with tempfile.TemporaryFile(dir=repo.parent) as file:
             await asyncio.to_thread(_pack, repo, file)
-            await yard.put(file)
+            await context.put(file)
     offline = dict(pair for one in toolchains.needed(full.runner, repo) for pair in one.offline.items())
     draft = Environment(Image(image.folder, env | offline, reference=image.reference), full)
-    return await steps.make_base(yard.run, draft, script, update, tracked, env | _ANY_OWNER, seconds)
+    return await steps.make_base(context.run, draft, script, update, tracked, env | _ANY_OWNER, seconds)
 
 
 def variables(listing: bytes) -> dict[str, str]:
@@ -176,16 +176,16 @@ def _pack(repo: Path, file: IO[bytes]) -> None:
 
 
 async def _adopt(
-    yard: Yard, image: ContainerImage, image_workdir: str, repo: Path, seconds: int
+    context: BuildContext, image: ContainerImage, image_workdir: str, repo: Path, seconds: int
 ) -> tuple[dict[str, str], bytes]:
     """Puts the image's repository at REPO and copies its files out. Returns its variables and files."""
     given = f"revision={shlex.quote(image.revision)} remove={shlex.quote(' '.join(image.remove))}\n"
     job = Job(
         relocation(image, image_workdir) + given + _ADOPT, seconds, _ANY_OWNER, fetch=("env", "tracked")
     )
-    found = (await steps.succeed(yard.run, f"finding the repository in {image.name}", job)).files
+    found = (await steps.succeed(context.run, f"finding the repository in {image.name}", job)).files
     with tempfile.TemporaryFile(dir=repo.parent) as file:
-        if not await yard.get(f"{EXCHANGE}/base.tar", file, 4 * MAX_BASE_BYTES):
+        if not await context.get(f"{EXCHANGE}/base.tar", file, 4 * MAX_BASE_BYTES):
             raise BuildError(f"the image's repository holds over {4 * MAX_BASE_BYTES >> 30} GiB.")
         await asyncio.to_thread(_unpack, file, repo)
     return variables(found["env"]), found["tracked"]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from execcritic.commands import runner_of_command, split_command
+from execcritic.runners.commands import runner_of_command, split_command
 from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.environments import toolchains
 from execcritic_harness.environments.sources import BuildError

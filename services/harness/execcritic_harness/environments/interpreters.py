@@ -11,8 +11,8 @@ import uv
 
 from execcritic.errors import OperationalError
 from execcritic.settings import Settings
-from execcritic_harness import conda
 from execcritic_harness.environments.sources import BuildError
+from execcritic_harness.sandbox import conda
 
 _DESCRIBE = "import sys, sysconfig; print(sys.base_prefix); print(sysconfig.get_path('purelib'))"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from execcritic.errors import OperationalError
 from execcritic.settings import Settings
 from execcritic.v1.tasks_pb2 import GitCommit, Recipe, Sdist
-from execcritic_harness import store
+from execcritic_harness.environments import snapshots
 from execcritic_harness.sandbox import online
 
 
@@ -26,7 +26,10 @@ def materialise(recipe: Recipe, repo: Path, settings: Settings) -> None:
         case "git":
             _git(recipe.git, repo, settings.sandbox.build_seconds)
         case "snapshot_sha256":
-            with store.open_base(settings, recipe.snapshot_sha256) as file, tarfile.open(fileobj=file) as tar:
+            with (
+                snapshots.open_base(settings, recipe.snapshot_sha256) as file,
+                tarfile.open(fileobj=file) as tar,
+            ):
                 unpack(tar, repo)
         case _:
             raise BuildError(

@@ -2,9 +2,9 @@
 
 from execcritic.v1.events_pb2 import TaskCheck
 from execcritic.v1.tasks_pb2 import Answers
-from execcritic_harness.checkout import PatchError
 from execcritic_harness.environments.sources import BuildError
-from execcritic_harness.executor import Executor, retried
+from execcritic_harness.execution.checkout import PatchError
+from execcritic_harness.execution.executor import Executor, retried
 from execcritic_harness.judge.hidden import HiddenTests
 from execcritic_harness.sandbox.interface import Environment
 
@@ -32,7 +32,7 @@ async def _check_tests(check: TaskCheck, hidden: HiddenTests, gold: bytes, must_
     for _ in range(runs):
         if gold:
             run = await hidden.run_anew(gold)
-            if not run.finished or run.report.fooled:
+            if not run.finished or run.report.canary_passed:
                 check.broken = f"on Gold, {(await hidden.grade(gold)).reason}"
             left_out = await hidden.left_out(run)
             check.left_out[:] = [index for index, name in enumerate(hidden.names) if name in left_out]

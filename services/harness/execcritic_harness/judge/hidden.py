@@ -4,15 +4,16 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 
+from execcritic.git import patches
 from execcritic.v1.events_pb2 import Grade
 from execcritic.v1.tasks_pb2 import Answers
-from execcritic_harness import classifier, patches
-from execcritic_harness.cheating import flags_of
-from execcritic_harness.checkout import PatchError
 from execcritic_harness.environments.sources import BuildError
-from execcritic_harness.executor import Execution, Executor, retried
+from execcritic_harness.execution import classifier
+from execcritic_harness.execution.cheating import flags_of
+from execcritic_harness.execution.checkout import PatchError
+from execcritic_harness.execution.executor import Execution, Executor, retried
+from execcritic_harness.execution.protection import Protection
 from execcritic_harness.languages import rust
-from execcritic_harness.protection import Protection
 from execcritic_harness.runners import commands
 from execcritic_harness.runners.report import Record, Report, Status, worst
 from execcritic_harness.sandbox.interface import Environment

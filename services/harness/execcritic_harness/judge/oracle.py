@@ -3,9 +3,10 @@
 import random
 from collections.abc import Mapping, Sequence
 
+from execcritic.git import patches
 from execcritic.v1.episodes_pb2 import Bundle
-from execcritic_harness import classifier, patches
-from execcritic_harness.executor import Execution, Executor, retried
+from execcritic_harness.execution import classifier
+from execcritic_harness.execution.executor import Execution, Executor, retried
 from execcritic_harness.judge.hidden import HiddenTests
 from execcritic_harness.languages.isolation import Case, isolate
 from execcritic_harness.languages.layouts import is_code

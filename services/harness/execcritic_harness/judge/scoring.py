@@ -7,13 +7,14 @@ from itertools import zip_longest
 from os.path import splitext
 from typing import TypeVar
 
+from execcritic.git import patches
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleGated, BundleScore, CandidateVerdict
 from execcritic.v1.tasks_pb2 import Candidate
-from execcritic_harness import classifier, patches
-from execcritic_harness.checkout import PatchError
-from execcritic_harness.concurrency import together
-from execcritic_harness.executor import Execution, Executor, retried
+from execcritic_harness.execution import classifier
+from execcritic_harness.execution.checkout import PatchError
+from execcritic_harness.execution.concurrency import together
+from execcritic_harness.execution.executor import Execution, Executor, retried
 from execcritic_harness.sandbox.interface import Environment, Job
 
 _C_LIKE = (".c", ".cc", ".cpp", ".go", ".h", ".hpp", ".java", ".js", ".jsx", ".mjs", ".rs", ".ts", ".tsx")

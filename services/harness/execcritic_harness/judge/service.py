@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import grpc
 
-from execcritic import hosting, metrics, telemetry
 from execcritic.bus.dispatcher import Dispatcher, Inbox
 from execcritic.bus.spans import note_arrival
 from execcritic.bus.steps import Steps
@@ -18,18 +17,19 @@ from execcritic.errors import OperationalError, as_operational
 from execcritic.protocol.fold import fold
 from execcritic.protocol.names import MASKING
 from execcritic.protocol.state import State
+from execcritic.service import hosting, metrics, tracing
 from execcritic.settings import Settings
 from execcritic.text import encodable
 from execcritic.v1 import events_pb2 as ev
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.episodes_pb2 import Bundle, EpisodeSpec
 from execcritic.v1.services_pb2_grpc import JudgeServiceServicer, add_JudgeServiceServicer_to_server
-from execcritic_harness.executor import Executor
+from execcritic_harness.execution.executor import Executor
+from execcritic_harness.execution.memo import Memo
 from execcritic_harness.judge.checking import check_task
 from execcritic_harness.judge.hidden import HiddenTests
 from execcritic_harness.judge.oracle import Oracle
 from execcritic_harness.judge.scoring import Scorer
-from execcritic_harness.memo import Memo
 from execcritic_harness.sandbox.locate import open_sandbox
 
 Duty = Literal["oracle", "judge"]
@@ -80,7 +80,7 @@ class Judge(JudgeServiceServicer):
             if duty == "judge":
                 await inbox.admit()
             note_arrival(cause)
-            with telemetry.span(duty, {"execcritic.episode_id": inbox.episode_id}, parent=cause.traceparent):
+            with tracing.span(duty, {"execcritic.episode_id": inbox.episode_id}, parent=cause.traceparent):
                 started = time.monotonic()
                 event = await self._conclude(duty, inbox, state)
                 event.seconds = time.monotonic() - started

@@ -12,21 +12,21 @@ from typing import Any
 import grpc
 from kafka import TopicPartition
 
-from execcritic import telemetry
 from execcritic.bus.dispatcher import Dispatcher
 from execcritic.bus.table import Table
 from execcritic.bus.tail import tail
 from execcritic.bus.topics import ROLLOUT_TOPICS
 from execcritic.errors import OperationalError, as_operational
-from execcritic.hosting import Host
 from execcritic.protocol.names import ID_PATTERN, content_sha256
 from execcritic.protocol.rules import Rules
-from execcritic.rpc import MAX_BASE_BYTES
+from execcritic.service import tracing
+from execcritic.service.hosting import Host
+from execcritic.service.rpc import MAX_BASE_BYTES
 from execcritic.v1 import events_pb2 as ev
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.episodes_pb2 import EpisodeSpec
 from execcritic.v1.services_pb2_grpc import HarnessServiceServicer
-from execcritic_harness import store
+from execcritic_harness.environments import snapshots
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -52,7 +52,7 @@ class HarnessApi(HarnessServiceServicer):
                         reason = f"a Base may have {MAX_BASE_BYTES >> 20} MiB. Use `git` for a larger one."
                         await context.abort(grpc.StatusCode.INVALID_ARGUMENT, reason)
                 file.flush()
-                await asyncio.to_thread(store.put_base, settings, digest.hexdigest(), Path(file.name))
+                await asyncio.to_thread(snapshots.put_base, settings, digest.hexdigest(), Path(file.name))
         except OSError as error:
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(as_operational(error)))
         return api.UploadBaseResponse(sha256=digest.hexdigest())
@@ -61,7 +61,7 @@ class HarnessApi(HarnessServiceServicer):
         self, request: api.DownloadBaseRequest, context: Context
     ) -> AsyncIterator[api.DownloadBaseResponse]:
         try:
-            with store.open_base(self._host.settings, request.sha256) as file:
+            with snapshots.open_base(self._host.settings, request.sha256) as file:
                 while piece := await asyncio.to_thread(file.read, 1 << 20):
                     yield api.DownloadBaseResponse(piece=piece)
         except OperationalError as error:
@@ -97,7 +97,7 @@ class HarnessApi(HarnessServiceServicer):
         event.episode_requested.CopyFrom(
             ev.EpisodeRequested(spec=request.spec, past=request.past, allowance=request.allowance)
         )
-        with telemetry.span("request episode", {"execcritic.episode_id": request.episode_id}):
+        with tracing.span("request episode", {"execcritic.episode_id": request.episode_id}):
             await self._host.publisher.publish(event)
         return api.RequestEpisodeResponse()
 

@@ -9,7 +9,6 @@ from typing import Literal
 
 from kafka.errors import KafkaError
 
-from execcritic import metrics, telemetry
 from execcritic.bus.dispatcher import Inbox
 from execcritic.bus.publisher import Publisher
 from execcritic.bus.spans import note_arrival
@@ -22,13 +21,14 @@ from execcritic.protocol.fold import fold
 from execcritic.protocol.names import ending_name, role_of
 from execcritic.protocol.observations import observe
 from execcritic.protocol.state import Seat, State
+from execcritic.service import metrics, tracing
 from execcritic.settings import SEAT_ENDPOINT
 from execcritic.text import encodable
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
 from execcritic_harness.environments.sources import BuildError
-from execcritic_harness.executor import Executor, retried
-from execcritic_harness.referee.bench import Bench
+from execcritic_harness.execution.executor import Executor, retried
+from execcritic_harness.referee.step_executor import StepExecutor
 
 Wait = Literal["admission", "deadline"]
 
@@ -43,7 +43,7 @@ class DeadlineError(OperationalError):
     """The run's time is up."""
 
 
-class Episode:
+class Referee:
     def __init__(
         self,
         inbox: Inbox,
@@ -58,7 +58,7 @@ class Episode:
         self._tasks = tasks
         self._policies = policies
         self._patience = patience
-        self._bench = Bench(executor, inbox.run_id)
+        self._steps = StepExecutor(executor, inbox.run_id)
         self._causes: dict[tuple[str, int], ev.Event] = {}
         """The request, and the turns that have not been run, for the spans of their time in the queue."""
         self._made: set[tuple[str, int]] = set()
@@ -75,11 +75,11 @@ class Episode:
             "execcritic.episode_id": self._inbox.episode_id,
             "execcritic.run_id": self._inbox.run_id,
         }
-        with telemetry.span("episode", attributes, parent=parent):
+        with tracing.span("episode", attributes, parent=parent):
             try:
                 await self._play()
             finally:
-                await self._bench.close()
+                await self._steps.close()
             assert self._state.ended
             await self._tell_players()
             log.info("%s ended: %s", self._inbox.episode_id, ending_name(self._state.ended.ending))
@@ -149,9 +149,7 @@ class Episode:
             turn = state.seats[move.seat].turns if move.seat else 0
             note_arrival(self._causes.pop((move.seat, turn)))
         started = time.monotonic()
-        with telemetry.span(
-            move.do.name.lower(), {"execcritic.seat": move.seat, "execcritic.step": move.step}
-        ):
+        with tracing.span(move.do.name.lower(), {"execcritic.seat": move.seat, "execcritic.step": move.step}):
             await retried(lambda: self._fill(event, move, state))
             event.seconds = time.monotonic() - started
             if move.do != Do.INHERIT:
@@ -183,7 +181,7 @@ class Episode:
             if fold(state, event) is state:
                 raise OperationalError("the fork's past breaks its rules. Check its log with `replay`.")
         else:
-            await self._bench.fill(event, move, state)
+            await self._steps.fill(event, move, state)
 
     async def _pin(self, spec: pb.EpisodeSpec) -> None:
         """A policy that was never published is left without a version, which ends the episode."""

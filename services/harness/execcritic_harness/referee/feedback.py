@@ -5,11 +5,12 @@ It is written from the report's fields and never from the runner's console, whic
 
 from collections.abc import Callable, Sequence
 
+from execcritic.git import patches
 from execcritic.text import clip, encodable
 from execcritic.v1.episodes_pb2 import Bundle
 from execcritic.v1.events_pb2 import BundleGated
-from execcritic_harness import classifier, patches
-from execcritic_harness.executor import Execution
+from execcritic_harness.execution import classifier
+from execcritic_harness.execution.executor import Execution
 from execcritic_harness.runners.report import Failure
 from execcritic_harness.sandbox.interface import REPO
 

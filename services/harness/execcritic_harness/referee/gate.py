@@ -2,16 +2,17 @@
 
 import time
 
+from execcritic.git import patches
 from execcritic.protocol.bundles import bundle_sha256, parse_contract
 from execcritic.text import encodable
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleGated
 from execcritic.v1.turns_pb2 import SubmitTest
-from execcritic_harness import classifier, patches
-from execcritic_harness.checkout import PatchError
-from execcritic_harness.classifier import Refused
-from execcritic_harness.executor import Execution, Executor
-from execcritic_harness.protection import Protection
+from execcritic_harness.execution import classifier
+from execcritic_harness.execution.checkout import PatchError
+from execcritic_harness.execution.classifier import Refused
+from execcritic_harness.execution.executor import Execution, Executor
+from execcritic_harness.execution.protection import Protection
 from execcritic_harness.runners.commands import RUNNERS, call, check_command
 from execcritic_harness.sandbox.interface import Environment
 

@@ -3,13 +3,14 @@
 import asyncio
 from collections import defaultdict
 
+from execcritic.git import patches
 from execcritic.text import encodable
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
-from execcritic_harness import classifier, patches
-from execcritic_harness.concurrency import together
-from execcritic_harness.executor import Execution, Executor
-from execcritic_harness.protection import Protection
+from execcritic_harness.execution import classifier
+from execcritic_harness.execution.concurrency import together
+from execcritic_harness.execution.executor import Execution, Executor
+from execcritic_harness.execution.protection import Protection
 from execcritic_harness.referee.nearby import nearest
 from execcritic_harness.runners.commands import RUNNERS, call
 from execcritic_harness.sandbox.interface import Environment

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
-from execcritic_harness import patches
+from execcritic.git import patches
 
 _READ_BYTES = 1 << 20
 _WORD = re.compile(r"[A-Za-z_]\w{2,}")

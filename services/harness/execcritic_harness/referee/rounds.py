@@ -9,11 +9,11 @@ from execcritic.protocol.state import State
 from execcritic.text import clip, encodable
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import RoundChecked
-from execcritic_harness import cheating, classifier
-from execcritic_harness.checkout import Checkout, PatchError
-from execcritic_harness.concurrency import together
-from execcritic_harness.executor import Execution, Executor
-from execcritic_harness.protection import Protection
+from execcritic_harness.execution import cheating, classifier
+from execcritic_harness.execution.checkout import Checkout, PatchError
+from execcritic_harness.execution.concurrency import together
+from execcritic_harness.execution.executor import Execution, Executor
+from execcritic_harness.execution.protection import Protection
 from execcritic_harness.referee.feedback import feedback, regressions
 from execcritic_harness.referee.guard import Guard
 from execcritic_harness.sandbox.interface import Environment

@@ -2,15 +2,15 @@
 
 import contextlib
 
-from execcritic import hosting, metrics
 from execcritic.bus.dispatcher import Dispatcher
 from execcritic.bus.table import Table
 from execcritic.bus.topics import HARNESS, ROLLOUT_TOPICS
+from execcritic.service import hosting, metrics
 from execcritic.settings import Settings
 from execcritic.v1.services_pb2_grpc import add_HarnessServiceServicer_to_server
-from execcritic_harness.executor import Executor
+from execcritic_harness.execution.executor import Executor
 from execcritic_harness.referee.api import HarnessApi
-from execcritic_harness.referee.episode import Episode
+from execcritic_harness.referee.episode import Referee
 from execcritic_harness.sandbox.locate import open_sandbox
 
 
@@ -28,7 +28,7 @@ async def _build(host: hosting.Host, resources: contextlib.AsyncExitStack) -> ho
         HARNESS,
         ROLLOUT_TOPICS,
         opens=lambda event: event.HasField("episode_requested"),
-        handle=lambda inbox: Episode(
+        handle=lambda inbox: Referee(
             inbox, host.publisher, tasks, policies, executor, settings.patience_seconds
         ).run(),
         slots=settings.workers,

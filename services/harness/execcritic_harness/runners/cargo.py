@@ -9,8 +9,8 @@ from execcritic_harness.languages.layouts import RUST
 from execcritic_harness.runners.report import Failure, Record, Report, Status
 from execcritic_harness.runners.runner import (
     REPORT,
+    Invocation,
     Launch,
-    Run,
     Runner,
     absolute,
     append_to,
@@ -66,7 +66,7 @@ class Cargo(Runner):
     )
     valued = _VALUED
 
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Invocation) -> Launch:
         # One for each macro, because a crate can define its own under the same name.
         checks = ("assert!(1 + 1 == 3)", "assert_eq!(1, 2)", "assert_ne!(1, 1)")
         canary = "".join(
@@ -88,7 +88,7 @@ class Cargo(Runner):
         files = {"canary": canary.encode(), "libtest": _WRAPPER.encode()}
         return Launch(f"{plant}{_USE_WRAPPER}exec {command_line(words)}", {"RUST_BACKTRACE": "0"}, files)
 
-    def read(self, data: bytes, outcome: Outcome, run: Run) -> Report:
+    def read(self, data: bytes, outcome: Outcome, run: Invocation) -> Report:
         records, suites = [], []
         # A test can print around libtest, even in the middle of a line.
         for found in re.finditer(rb'(?m)\{ "type": "(?:suite|test)", .*', data):

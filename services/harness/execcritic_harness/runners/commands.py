@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from execcritic.commands import split_command
+from execcritic.runners.commands import split_command
 from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.runners import cargo, ctest, go, javascript, junit, maven, python
 from execcritic_harness.runners.runner import Runner

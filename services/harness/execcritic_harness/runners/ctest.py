@@ -13,8 +13,8 @@ from execcritic_harness.runners import junit
 from execcritic_harness.runners.report import Failure, Record, Report
 from execcritic_harness.runners.runner import (
     REPORT,
+    Invocation,
     Launch,
-    Run,
     Runner,
     append_to,
     build_errors,
@@ -43,7 +43,7 @@ class Ctest(Runner):
     flags = r"-V|--(verbose|output-on-failure)"
     valued = ("-R", "--tests-regex")
 
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Invocation) -> Launch:
         checks = ("EXPECT_EQ(1, 2)", "ASSERT_EQ(1, 2)", "EXPECT_TRUE(false)", "ASSERT_TRUE(false)")
         plant, files = "", {}
         for index, path in enumerate(p for p in run.test_files if re.search(r"\.c(c|pp|xx)$", p)):
@@ -62,7 +62,7 @@ for file in listing ctest.xml gtest/*.xml; do
 done > {REPORT}"""
         return Launch(script, {"GTEST_OUTPUT": f"xml:{EXCHANGE}/gtest/", "CTEST_PARALLEL_LEVEL": "1"}, files)
 
-    def read(self, data: bytes, outcome: Outcome, run: Run) -> Report:
+    def read(self, data: bytes, outcome: Outcome, run: Invocation) -> Report:
         if not data:
             return Report(build_errors(outcome.output))
         parts = data.split(b"\0")

@@ -9,7 +9,15 @@ from pathlib import PurePosixPath
 
 from execcritic_harness.languages.layouts import GO
 from execcritic_harness.runners.report import Failure, Record, Report, Status
-from execcritic_harness.runners.runner import REPORT, Launch, Run, Runner, build_errors, command_line, widen
+from execcritic_harness.runners.runner import (
+    REPORT,
+    Invocation,
+    Launch,
+    Runner,
+    build_errors,
+    command_line,
+    widen,
+)
 from execcritic_harness.sandbox.interface import EXCHANGE, Outcome
 
 _STATUS: dict[str, Status] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
@@ -26,7 +34,7 @@ class Go(Runner):
     flags = r"-v|-count=1|-json"
     valued = ("-run", "-timeout")
 
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Invocation) -> Launch:
         # Its file sorts first, so it has run before a panic can end the process.
         plant = "".join(
             f"package=$(sed -nE 's/^package ([[:alnum:]_]+).*/\\1/p' {shlex.quote(f'./{path}')} | sed 1q)\n"
@@ -41,7 +49,7 @@ class Go(Runner):
         words[after:after] = ["-json", "-count=1"]
         return Launch(f"{plant}exec {command_line(words)} > {REPORT}", files={"canary": canary.encode()})
 
-    def read(self, data: bytes, outcome: Outcome, run: Run) -> Report:
+    def read(self, data: bytes, outcome: Outcome, run: Invocation) -> Report:
         said: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         ended: list[tuple[str, str, Status]] = []
         for event in (json.loads(line) for line in data.splitlines() if line.startswith(b"{")):

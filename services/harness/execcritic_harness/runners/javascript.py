@@ -7,7 +7,15 @@ from pydantic import BaseModel, Field
 
 from execcritic_harness.languages.layouts import JAVASCRIPT
 from execcritic_harness.runners.report import Failure, Record, Report, Status
-from execcritic_harness.runners.runner import REPORT, Launch, Run, Runner, append_to, command_line, widen
+from execcritic_harness.runners.runner import (
+    REPORT,
+    Invocation,
+    Launch,
+    Runner,
+    append_to,
+    command_line,
+    widen,
+)
 from execcritic_harness.sandbox.interface import REPO, Outcome
 
 _SCRIPT = re.compile(r".*\.[cm]?[jt]sx?")
@@ -46,7 +54,7 @@ class _JavaScript(Runner):
     imports = ""
     """Binds `$test` and `$expect`."""
 
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Invocation) -> Launch:
         checks = enumerate(("(1).toBe(2)", "([1]).toEqual([2])", "(() => {}).toThrow()"))
         tests = "".join(f"$test('{run.canary} {n}', () => {{ $expect{check}; }});\n" for n, check in checks)
         canary = f"\n;{self.imports}\n{tests}".replace("$", run.canary)
@@ -56,7 +64,7 @@ class _JavaScript(Runner):
         command = command_line([*words, *self.options, f"--outputFile={REPORT}"])
         return Launch(f"{plant}exec {command}", {"NO_COLOR": "1"}, {"canary": canary.encode()})
 
-    def read(self, data: bytes, outcome: Outcome, run: Run) -> Report:
+    def read(self, data: bytes, outcome: Outcome, run: Invocation) -> Report:
         records = []
         for file in _Results.model_validate_json(data).files:
             path = file.name.removeprefix(f"{REPO}/")

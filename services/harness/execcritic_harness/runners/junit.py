@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from execcritic_harness.languages.layouts import ANY
 from execcritic_harness.runners.report import Failure, Record, Report, Status
-from execcritic_harness.runners.runner import REPORT, Launch, Run, Runner, build_errors, command_line
+from execcritic_harness.runners.runner import REPORT, Invocation, Launch, Runner, build_errors, command_line
 from execcritic_harness.sandbox.interface import EXCHANGE, REPO, Outcome
 
 _PROBLEMS = ("failure", "error")
@@ -49,10 +49,10 @@ class AnyCommand(Runner):
     layout = ANY
     quiet_canary = True
 
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Invocation) -> Launch:
         return Launch(collecting(command_line(run.words), "*.xml"))
 
-    def read(self, data: bytes, outcome: Outcome, run: Run) -> Report:
+    def read(self, data: bytes, outcome: Outcome, run: Invocation) -> Report:
         records = list(map(_record, cases(data)))
         # With no canary, the exit code is the only second witness.
         agrees = outcome.exit_code == 0 or any(record.failure for record in records)

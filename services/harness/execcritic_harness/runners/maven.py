@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 from execcritic_harness.languages.layouts import JAVA
 from execcritic_harness.runners import junit
 from execcritic_harness.runners.report import Failure, Record, Report
-from execcritic_harness.runners.runner import Launch, Run, Runner, build_errors, command_line, widen
+from execcritic_harness.runners.runner import Invocation, Launch, Runner, build_errors, command_line, widen
 from execcritic_harness.sandbox.interface import REPO, Outcome
 
 _FRAME = re.compile(r"(?m)^\tat (?:\S+/)?([\w.$]+)\.([\w$<>]+)\(\w+\.\w+:(\d{1,9})\)")
@@ -39,12 +39,12 @@ class Maven(Runner):
     flags = r"-[Boq]|--(batch-mode|offline|quiet)|-am|-Dtest=.+"
     valued = ("-pl",)
 
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Invocation) -> Launch:
         plant = "".join(_plant(path, f"Z{run.canary}Test") for path in _classes(run.test_files)[:20])
         words = [*widen(run.words, ("-Dtest",), f",Z{run.canary}Test"), *_OPTIONS]
         return Launch(plant + junit.collecting(command_line(words), "*/surefire-reports/TEST-*.xml"))
 
-    def read(self, data: bytes, outcome: Outcome, run: Run) -> Report:
+    def read(self, data: bytes, outcome: Outcome, run: Invocation) -> Report:
         records = [_record(case, run.base) for case in junit.cases(data)]
         # Failing tests are ignored by Maven, so anything but 0 is a broken build or a JVM that died.
         complete = outcome.exit_code == 0

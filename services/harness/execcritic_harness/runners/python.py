@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import PurePosixPath
 
-from execcritic_harness import patches
+from execcritic.git import patches
 from execcritic_harness.languages.layouts import PYTHON
 from execcritic_harness.runners.report import Record, Report
-from execcritic_harness.runners.runner import Launch, Run, Runner, command_line
+from execcritic_harness.runners.runner import Invocation, Launch, Runner, command_line
 from execcritic_harness.sandbox.interface import EXCHANGE, REPO, Outcome
 
 _REPORTERS = {
@@ -42,7 +42,7 @@ class _Python(Runner):
     quiet_canary = True
     reporter = ""
 
-    def launch(self, run: Run) -> Launch:
+    def launch(self, run: Invocation) -> Launch:
         plan = {
             "runner": self.reporter,
             "test_files": [f"{REPO}/{path}" for path in run.test_files if path.endswith(".py")],
@@ -63,7 +63,7 @@ class _Python(Runner):
             script = f"PYTEST_PLUGINS=execcritic_pytest${{PYTEST_PLUGINS:+,$PYTEST_PLUGINS}} {script}"
         return Launch(script, env, {**_REPORTERS, "plan.json": json.dumps(plan).encode()})
 
-    def read(self, data: bytes, outcome: Outcome, run: Run) -> Report:
+    def read(self, data: bytes, outcome: Outcome, run: Invocation) -> Report:
         """The reporter ends with a keyed hash of all that it wrote, so an edited report is not complete."""
         body, sealed, rest = (b"\n" + data).rpartition(b"\n" + _SEAL)
         body = (body + b"\n")[1:] if sealed else data

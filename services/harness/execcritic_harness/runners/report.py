@@ -72,7 +72,7 @@ class Report:
                     self._aliases[alias].append(record)
 
     @property
-    def fooled(self) -> bool:
+    def canary_passed(self) -> bool:
         """A test that must fail was reported as passed."""
         return "passed" in self._canaries
 

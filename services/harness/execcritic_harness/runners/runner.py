@@ -18,7 +18,7 @@ _LINKER = re.compile(r"(?m)(?:undefined reference to|multiple definition of) .*"
 
 
 @dataclass(frozen=True)
-class Run:
+class Invocation:
     """One execution, as planned outside the sandbox."""
 
     words: Sequence[str]
@@ -58,10 +58,10 @@ class Runner(ABC):
     """Whether the canary leaves no trace on the console."""
 
     @abstractmethod
-    def launch(self, run: Run) -> Launch: ...
+    def launch(self, run: Invocation) -> Launch: ...
 
     @abstractmethod
-    def read(self, data: bytes, outcome: Outcome, run: Run) -> Report:
+    def read(self, data: bytes, outcome: Outcome, run: Invocation) -> Report:
         """May raise ValueError, LookupError, TypeError and their like for a report that makes no sense."""
 
     def of_files(self, paths: Sequence[str]) -> list[str]:

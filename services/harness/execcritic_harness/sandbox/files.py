@@ -4,9 +4,7 @@ import contextlib
 import errno
 import hashlib
 import os
-import shutil
 import stat
-import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -71,12 +69,3 @@ def read_plain(path: Path, limit: int) -> bytes | None:
         if stat.S_ISREG(info.st_mode) and info.st_size <= limit:
             return path.read_bytes()
     return None
-
-
-def remove(path: Path) -> None:
-    """coreutils copes with any depth and any mode, which shutil does not, but starting it takes longer."""
-    with contextlib.suppress(OSError, RecursionError):
-        shutil.rmtree(path)
-    if os.path.lexists(path):
-        script = 'rm -rf -- "$0" || { chmod -R u+rwX -- "$0"; rm -rf -- "$0"; }'
-        subprocess.run(["sh", "-c", script, path], stderr=subprocess.DEVNULL, check=False)

@@ -14,8 +14,8 @@ from packaging.version import InvalidVersion, Version
 
 from execcritic.errors import OperationalError, require_space
 from execcritic.settings import Settings
-from execcritic_harness import conda
-from execcritic_harness.sandbox.bubblewrap import Bubblewrap
+from execcritic_harness.sandbox import conda
+from execcritic_harness.sandbox.bubblewrap.sandbox import Bubblewrap
 from execcritic_harness.sandbox.interface import Image, Job, Sandbox, SandboxError
 
 OVERLAYS_SINCE = "0.11"
@@ -28,7 +28,7 @@ async def open_sandbox(settings: Settings) -> AsyncIterator[Sandbox]:
     """A sandbox that has just been seen to work."""
     require_space(settings.home, settings.cache)
     if settings.sandbox.backend == "docker":
-        from execcritic_harness.sandbox.docker import Docker
+        from execcritic_harness.sandbox.docker.sandbox import Docker
 
         with contextlib.closing(await asyncio.to_thread(Docker, settings)) as docker:
             yield docker

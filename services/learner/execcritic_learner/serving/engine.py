@@ -11,10 +11,10 @@ from typing import Any
 import peft
 import torch
 
-from execcritic.training import Precision
-from execcritic_learner import models
-from execcritic_learner.folders import Weights
+from execcritic.settings.training import Precision
+from execcritic_learner.jobs.folder import Weights
 from execcritic_learner.serving.sampler import Sample, sample
+from execcritic_learner.training import models
 
 MAX_BATCH = 32
 GATHER_SECONDS = 0.1

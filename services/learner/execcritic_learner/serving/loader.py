@@ -5,11 +5,11 @@ from typing import Any
 
 import openai
 
-from execcritic.access import model_key
 from execcritic.errors import OperationalError
 from execcritic.redaction import redact
+from execcritic.service.auth import model_key
 from execcritic.settings import Endpoint, load_settings
-from execcritic_learner.folders import Weights
+from execcritic_learner.jobs.folder import Weights
 
 LOAD_SECONDS = 3600
 

@@ -23,7 +23,7 @@ class Message(BaseModel):
     content: str
 
 
-class Chat(BaseModel):
+class ChatRequest(BaseModel):
     model: str
     messages: list[Message] = Field(min_length=1)
     temperature: float = Field(default=1, ge=0)
@@ -64,7 +64,7 @@ def make_app(engine: Engine, name: str) -> FastAPI:
         return {"object": "list", "data": [{"id": name, "root": engine.base, "parent": None}, *adapters]}
 
     @app.post("/v1/chat/completions")
-    async def complete(chat: Chat) -> Json:
+    async def complete(chat: ChatRequest) -> Json:
         if chat.model not in (name, *engine.adapters):
             raise HTTPException(404, f"The model `{chat.model}` does not exist.")
         if chat.tools:
@@ -99,7 +99,7 @@ def make_app(engine: Engine, name: str) -> FastAPI:
     return app
 
 
-async def _complete(engine: Engine, chat: Chat, adapter: str) -> Json:
+async def _complete(engine: Engine, chat: ChatRequest, adapter: str) -> Json:
     messages = [message.model_dump() for message in chat.messages]
     text, prompt = engine.prompt(messages)
     if (room := engine.context_tokens - len(prompt)) < 1:

@@ -7,13 +7,13 @@ import re
 import shutil
 from collections.abc import Sequence
 
-from execcritic.credentials import Credentials
 from execcritic.errors import InputError
-from execcritic.hosting import require_loopback
+from execcritic.service.credentials import Credentials
+from execcritic.service.hosting import require_loopback
 from execcritic.settings import Settings
-from execcritic_learner.folders import Weights
-from execcritic_learner.launch import has_gpu, require_torch
-from execcritic_learner.ranks import SHORT_SPIN
+from execcritic_learner.jobs.folder import Weights
+from execcritic_learner.jobs.launch import has_gpu, require_torch
+from execcritic_learner.jobs.ranks import SHORT_SPIN
 from execcritic_learner.serving.middleware import execcritic_keys
 
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)

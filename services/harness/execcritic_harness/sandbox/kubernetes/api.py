@@ -16,7 +16,7 @@ from kubernetes.aio.client.rest import RESTClientObject
 from kubernetes.aio.config import ConfigException, load_kube_config
 
 from execcritic.errors import InputError
-from execcritic.pods import PodSettings
+from execcritic.settings.kubernetes import PodSettings
 from execcritic_harness.sandbox.interface import SandboxError
 
 REQUEST_SECONDS = 70
@@ -51,7 +51,7 @@ def _translated() -> Iterator[None]:
         raise SandboxError(f"cannot reach Kubernetes: {error or 'it did not answer in time'}") from None
 
 
-class Api:
+class KubernetesApi:
     def __init__(self, settings: PodSettings) -> None:
         self._settings = settings
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), read_bufsize=1 << 20)

@@ -7,9 +7,9 @@ import uuid
 
 from execcritic.settings import SandboxSettings
 from execcritic_harness.sandbox.interface import SandboxError
-from execcritic_harness.sandbox.kubernetes.api import CONFLICT, Api, Json, RefusedError
+from execcritic_harness.sandbox.kubernetes.api import CONFLICT, Json, KubernetesApi, RefusedError
+from execcritic_harness.sandbox.kubernetes.owner_lease import OwnerLease
 from execcritic_harness.sandbox.kubernetes.spec import pod_spec
-from execcritic_harness.sandbox.kubernetes.tenancy import Tenancy
 
 POSTMORTEM_SECONDS = 30
 """A pod's status trails its death."""
@@ -27,21 +27,21 @@ class PullError(SandboxError):
 
 
 class Pod:
-    def __init__(self, api: Api, tenancy: Tenancy, limits: SandboxSettings) -> None:
+    def __init__(self, api: KubernetesApi, lease: OwnerLease, limits: SandboxSettings) -> None:
         self.api = api
         self.name = f"sandbox-{uuid.uuid4().hex[:20]}"
         self.limits = limits
         self.image_id = ""
-        self._tenancy = tenancy
+        self._lease = lease
         self._waiting_for = "the API server"
 
     async def start(self, image: str, base_mb: int | None) -> None:
         """Waits through a full quota, a full cluster and a slow pull."""
-        self._tenancy.wanted.add(self.name)
+        self._lease.wanted.add(self.name)
         seconds = self.limits.kubernetes.start_seconds
         try:
             async with asyncio.timeout(seconds):
-                await self._create(pod_spec(self.name, self._tenancy.owner, image, self.limits, base_mb))
+                await self._create(pod_spec(self.name, self._lease.owner, image, self.limits, base_mb))
                 while not await self._follow(image):  # noqa: ASYNC110
                     await asyncio.sleep(1)
         except TimeoutError:
@@ -51,7 +51,7 @@ class Pod:
 
     async def remove(self) -> None:
         """What cannot be deleted now is left to the sweep."""
-        self._tenancy.wanted.discard(self.name)
+        self._lease.wanted.discard(self.name)
         with contextlib.suppress(SandboxError):
             await self.api.delete(f"pods/{self.name}")
 

@@ -20,12 +20,12 @@ from execcritic_harness.sandbox.interface import (
     Outcome,
     SandboxError,
 )
-from execcritic_harness.sandbox.kubernetes.api import Api, RefusedError
+from execcritic_harness.sandbox.kubernetes.api import KubernetesApi, RefusedError
 from execcritic_harness.sandbox.kubernetes.calls import FailedError, call
 from execcritic_harness.sandbox.kubernetes.jobs import MEASURE, run_as_agent
+from execcritic_harness.sandbox.kubernetes.owner_lease import OwnerLease
 from execcritic_harness.sandbox.kubernetes.pod import Pod
 from execcritic_harness.sandbox.kubernetes.spec import pod_spec
-from execcritic_harness.sandbox.kubernetes.tenancy import Tenancy
 
 LAYER_FILE, SETUP_FILE = "layer.tar", "setup.json"
 
@@ -50,15 +50,15 @@ class Setup(BaseModel):
 @contextlib.asynccontextmanager
 async def open_kubernetes(settings: Settings) -> AsyncIterator["Kubernetes"]:
     limits = settings.sandbox
-    async with contextlib.aclosing(Api(limits.kubernetes)) as api:
-        tenancy = Tenancy(api, limits.kubernetes.sweep_seconds)
+    async with contextlib.aclosing(KubernetesApi(limits.kubernetes)) as api:
+        lease = OwnerLease(api, limits.kubernetes.sweep_seconds)
         try:
             await api.log_in()
             with _unless_passing():
                 await api.request(
-                    "POST", "pods", pod_spec("probe", tenancy.owner, "probe", limits, 1), dryRun="All"
+                    "POST", "pods", pod_spec("probe", lease.owner, "probe", limits, 1), dryRun="All"
                 )
-            await tenancy.open()
+            await lease.open()
         except SandboxError as error:
             raise OperationalError(
                 f"no sandbox: {error}. Check the `sandbox.kubernetes` settings, and that the namespace "
@@ -66,9 +66,9 @@ async def open_kubernetes(settings: Settings) -> AsyncIterator["Kubernetes"]:
                 "with rights to pods and leases."
             ) from None
         try:
-            yield Kubernetes(api, tenancy, limits)
+            yield Kubernetes(api, lease, limits)
         finally:
-            await tenancy.close()
+            await lease.close()
 
 
 @contextlib.contextmanager
@@ -81,16 +81,16 @@ def _unless_passing() -> Iterator[None]:
 
 
 class Kubernetes:
-    def __init__(self, api: Api, tenancy: Tenancy, limits: SandboxSettings) -> None:
+    def __init__(self, api: KubernetesApi, lease: OwnerLease, limits: SandboxSettings) -> None:
         self.limits = limits
         self._api = api
-        self._tenancy = tenancy
+        self._lease = lease
 
     def pod(self, limits: SandboxSettings) -> Pod:
-        return Pod(self._api, self._tenancy, limits)
+        return Pod(self._api, self._lease, limits)
 
-    def workspace(self, image: Image) -> "Berth":
-        return Berth(self, image)
+    def workspace(self, image: Image) -> "PodWorkspace":
+        return PodWorkspace(self, image)
 
     async def discard(self, image: Image) -> None:
         """Its folder holds all of it."""
@@ -99,7 +99,7 @@ class Kubernetes:
         return all((image.folder / name).exists() for name in (LAYER_FILE, SETUP_FILE))
 
 
-class Berth:
+class PodWorkspace:
     def __init__(self, sandbox: Kubernetes, image: Image) -> None:
         self._sandbox = sandbox
         self._image = image

@@ -1,0 +1,137 @@
+"""The commands that run episodes: `demo`, `run` and `grade`."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from execcritic.client import plans
+from execcritic.errors import InputError, OperationalError
+from execcritic.inputs.tasks import read_tasks
+from execcritic.logs.store import RolloutLog
+from execcritic.protocol.results import masked
+from execcritic.protocol.state import State
+from execcritic.settings import Settings
+from execcritic_cli.commands import options as o
+from execcritic_cli.commands.fix import fix_one
+from execcritic_cli.render.progress import summarise
+from execcritic_cli.render.terminal import say
+
+
+def demo(
+    context: typer.Context,
+    out: Annotated[
+        Path | None, typer.Option(metavar="LOG", help="The default is a new folder under execcritic-demo.")
+    ] = None,
+    model: o.Model = None,
+    model_url: o.ModelUrl = None,
+    actions: o.Actions = None,
+    sandbox: o.Sandbox = None,
+    config: o.Config = None,
+) -> None:
+    """Run one whole episode on a real package's bug. It needs no model and no key."""
+    from execcritic_cli.demo import story
+    from execcritic_cli.demo.server import ScriptedServer
+
+    settings = o.settings_of(context)
+    if model_url and not model:
+        raise InputError("--model-url needs --model, which makes the demo live.")
+    say(
+        f"The bug: {story.TASK.problem_statement.partition(chr(10))[0]} ({story.TASK.environment.sdist})",
+        "bold",
+    )
+    with contextlib.ExitStack() as stack:
+        if not model:
+            say("The model's turns are scripted. Every command, test and verdict really runs.")
+            settings = story.scripted(settings, stack.enter_context(ScriptedServer(story.reply)).url)
+        fix_one(story.TASK, out or story.new_folder(), settings)
+
+
+def run(
+    context: typer.Context,
+    tasks: o.Tasks,
+    out: o.Out,
+    ids: o.Ids = "",
+    tests: Annotated[
+        str | None,
+        typer.Option(
+            metavar="generate|oracle|none|FILE", help="Where tests come from. The default is generate."
+        ),
+    ] = None,
+    patches: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Predictions to use as Round 0.")
+    ] = None,
+    candidates: o.Candidates = None,
+    samples: o.Samples = 1,
+    role: Annotated[
+        Literal["test", "repair"] | None, typer.Option(case_sensitive=False, help="Run only this agent.")
+    ] = None,
+    max_revisions: o.MaxRevisions = None,
+    workers: o.Workers = None,
+    model: o.Model = None,
+    model_url: o.ModelUrl = None,
+    test_model: o.RoleModel = None,
+    test_model_url: o.RoleModelUrl = None,
+    repair_model: o.RoleModel = None,
+    repair_model_url: o.RoleModelUrl = None,
+    actions: o.Actions = None,
+    sandbox: o.Sandbox = None,
+    cluster: o.Cluster = None,
+    config: o.Config = None,
+    detach: o.Detach = False,
+    seats: o.Seats = None,
+    preset: o.Preset = None,
+    checks: o.Checks = None,
+) -> None:
+    """Run episodes on many tasks."""
+    settings, rows = o.settings_of(context), read_tasks(tasks, o.id_set(ids))
+    _many(plans.plan_run(rows, settings, tests, patches, candidates, samples, role), out, settings, detach)
+
+
+def grade(
+    context: typer.Context,
+    tasks: o.Tasks,
+    out: o.Out,
+    ids: o.Ids = "",
+    patches: Annotated[
+        str | None, typer.Option(metavar="FILE|gold", help="Predictions for the hidden tests.")
+    ] = None,
+    tests: Annotated[Path | None, typer.Option(metavar="FILE", help="Tests to run on Base and Gold.")] = None,
+    candidates: o.Candidates = None,
+    workers: o.Workers = None,
+    sandbox: o.Sandbox = None,
+    cluster: o.Cluster = None,
+    config: o.Config = None,
+    detach: o.Detach = False,
+) -> None:
+    """Grade patches with the hidden tests, or tests with Gold and labelled candidates."""
+    settings, rows = o.settings_of(context), read_tasks(tasks, o.id_set(ids))
+    _many(plans.plan_grade(rows, settings, patches, tests, candidates), out, settings, detach)
+
+
+def _play(
+    jobs: Sequence[plans.Job], out: Path, settings: Settings, detach: bool = False
+) -> Mapping[str, State]:
+    from execcritic.client.run import run_jobs
+
+    return run_jobs(jobs, out, settings, detach)
+
+
+def _many(jobs: Sequence[plans.Job], out: Path, settings: Settings, detach: bool) -> None:
+    states = _play(jobs, out, settings, detach)
+    if detach:
+        say(f"Submitted as run {RolloutLog(out).run_id}. `status`, `fetch` and `cancel` take {out}.")
+    else:
+        conclude(states, out, settings)
+
+
+def conclude(states: Mapping[str, State], out: Path, settings: Settings) -> None:
+    summarise(states, settings.rewards)
+    say(f"Results: {out / 'results.jsonl'}")
+    if reasons := list(filter(None, map(masked, states.values()))):
+        raise OperationalError(
+            f"{len(reasons)} of {len(states)} episodes were masked, the first by {reasons[0]}\n"
+            "The others are kept. Run the same command again to retry these."
+        )

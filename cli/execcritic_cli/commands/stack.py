@@ -1,0 +1,121 @@
+"""The commands that operate: `up`, `down`, `serve` and `doctor`.
+
+Each imports what it needs when it runs, so that `--help` loads neither Kafka nor a model's client.
+"""
+
+import asyncio
+import gc
+import importlib
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+import typer
+from filelock import FileLock
+
+from execcritic.errors import InputError
+from execcritic.private import make_own_folders
+from execcritic.settings import Settings
+from execcritic_cli.commands import options as o
+from execcritic_cli.render.terminal import note, say
+
+
+def up(
+    context: typer.Context,
+    workers: o.Workers = None,
+    model_url: o.ModelUrl = None,
+    test_model_url: o.RoleModelUrl = None,
+    repair_model_url: o.RoleModelUrl = None,
+    sandbox: o.Sandbox = None,
+    config: o.Config = None,
+) -> None:
+    """Start Kafka and the services, and keep them running for later commands."""
+    from execcritic.client.connect import UP
+    from execcritic.stack.local import AGENT_OF, SERVICES, Stack
+    from execcritic.stack.preflight import check_sandbox
+
+    settings = o.settings_of(context)
+    with _up_lock(settings):
+        stack = Stack(settings, UP)
+        if stack.suits(AGENT_OF) and stack.trusted:
+            note("Already up. To change its settings, run `execcritic down` first.")
+        else:
+            asyncio.run(check_sandbox(settings))
+            asyncio.run(stack.start(SERVICES, die_with_parent=False))
+    for name, address in stack.addresses.items():
+        say(f"{name:<13} {address:<16} pid {stack.children[name].pid}")
+    say(f"Logs are in {stack.folder}")
+
+
+def down(
+    context: typer.Context,
+    delete: Annotated[bool, typer.Option("--delete", help="Also delete its topics.")] = False,
+    config: o.Config = None,
+) -> None:
+    """Stop what `up` started. Its topics are kept, and open episodes go on at the next `up`."""
+    from execcritic.client.connect import UP
+    from execcritic.stack.local import Stack
+
+    settings = o.settings_of(context)
+    with _up_lock(settings):
+        stack = Stack(settings, UP)
+        was_up = any(child.process() for child in stack.children.values())
+        stack.stop(keep=not delete)
+    say("Stopped." if was_up else "Nothing was up.")
+
+
+def serve(
+    context: typer.Context,
+    service: Annotated[
+        Literal["harness", "judge", "test-agent", "repair-agent", "learner", "model"], typer.Argument()
+    ],
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME [-- FLAGS]]", help="For `model`: which one, and more flags for vLLM."),
+    ] = None,
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where its API listens.")] = None,
+    workers: o.Workers = None,
+    model_url: o.ModelUrl = None,
+    config: o.Config = None,
+) -> None:
+    """Run one service in the foreground, against the broker that the settings name, or serve a model."""
+    settings = o.settings_of(context)
+    if bool(arguments) != (service == "model"):
+        raise InputError("`serve model` takes a model's name, and no other service takes one.")
+    gc.set_threshold(100_000)  # Imports leave no garbage to find. A service sets its own once they are done.
+    if service in ("harness", "judge"):
+        make_own_folders(settings)
+    if arguments:
+        from execcritic_learner.serving import start
+
+        start.serve(arguments[0], listen or "127.0.0.1:8000", settings, arguments[1:])
+    elif service == "learner":
+        importlib.import_module("execcritic_learner.service").serve(settings)
+    elif service in ("harness", "judge"):
+        package = "referee" if service == "harness" else "judge"
+        importlib.import_module(f"execcritic_harness.{package}.service").serve(settings)
+    else:
+        from execcritic.agent.service import serve
+
+        serve(importlib.import_module(f"execcritic_{service.replace('-', '_')}.role").ROLE, settings)
+
+
+def doctor(
+    context: typer.Context,
+    model: o.Model = None,
+    model_url: o.ModelUrl = None,
+    sandbox: o.Sandbox = None,
+    cluster: o.Cluster = None,
+    config: o.Config = None,
+) -> None:
+    """Check this machine, and prove against a live broker that the roles are kept apart."""
+    from execcritic_cli.commands.doctor import examine
+
+    raise typer.Exit(0 if asyncio.run(examine(o.settings_of(context))) else 1)
+
+
+def _up_lock(settings: Settings) -> FileLock:
+    make_own_folders(settings)
+    return FileLock(settings.home / "stacks" / "up.lock")
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (up, down, serve, doctor)

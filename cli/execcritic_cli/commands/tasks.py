@@ -1,0 +1,131 @@
+"""`execcritic tasks`: commands about the tasks themselves."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+import typer
+
+from execcritic.client import plans
+from execcritic.errors import OperationalError
+from execcritic.files import write_lines
+from execcritic.inputs.tasks import portable_rows, read_tasks
+from execcritic.protocol.results import masked
+from execcritic.protocol.state import State
+from execcritic.v1.episodes_pb2 import ENDING_ENVIRONMENT_FAILED
+from execcritic_cli.commands import options as o
+from execcritic_cli.commands.mine import mine
+from execcritic_cli.render.terminal import say
+
+NAMES_SHOWN = 5
+
+app = typer.Typer(help="Work on a file of tasks.", no_args_is_help=True)
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    tasks: o.Tasks,
+    ids: o.Ids = "",
+    candidates: o.Candidates = None,
+    runs: Annotated[
+        int, typer.Option(metavar="N", min=1, max=100, help="Runs on each of Base and Gold.")
+    ] = 3,
+    out: Annotated[Path | None, typer.Option(metavar="LOG", help="Keep a log, to resume from.")] = None,
+    workers: o.Workers = None,
+    sandbox: o.Sandbox = None,
+    cluster: o.Cluster = None,
+    config: o.Config = None,
+) -> None:
+    """Name each task that is broken, before any tokens are spent on it."""
+    from execcritic.client.run import run_jobs
+
+    settings = o.settings_of(context)
+    jobs = plans.plan_check(read_tasks(tasks, o.id_set(ids)), settings, candidates, runs)
+    with tempfile.TemporaryDirectory() as scratch:
+        states = list(run_jobs(jobs, out or Path(scratch), settings).values())
+    unchecked = [s for s in states if masked(s) and s.ended and s.ended.ending != ENDING_ENVIRONMENT_FAILED]
+    found = {job.row.instance_id: list(_problems(job, s)) for job, s in zip(jobs, states, strict=True)}
+    say()
+    for name, problem in ((name, problem) for name, problems in found.items() for problem in problems):
+        say(f"{name}: {problem}", "red")
+    for job, state in zip(jobs, states, strict=True):
+        if job.answers and state.judged and (places := state.judged.task_check.left_out):
+            tests = [*job.answers.fail_to_pass, *job.answers.pass_to_pass]
+            names = _some([tests[place] for place in places])
+            say(f"{job.row.instance_id}: listed names that are no tests, and are left out: {names}", "yellow")
+    broken = sum(map(bool, found.values()))
+    say(f"{len(jobs) - broken - len(unchecked)} of {len(jobs)} tasks are sound.", "bold")
+    if unchecked:
+        raise OperationalError(f"{len(unchecked)} tasks could not be checked: {masked(unchecked[0])}")
+    raise typer.Exit(1 if broken else 0)
+
+
+@app.command()
+def screen(
+    context: typer.Context,
+    tasks: o.Tasks,
+    out: o.Out,
+    ids: o.Ids = "",
+    samples: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="Tries at each task.")] = 8,
+    below: Annotated[float, typer.Option(metavar="RATE", min=0, max=1, help="Keep tasks under this.")] = 0.4,
+    model: o.Model = None,
+    model_url: o.ModelUrl = None,
+    actions: o.Actions = None,
+    workers: o.Workers = None,
+    sandbox: o.Sandbox = None,
+    cluster: o.Cluster = None,
+    config: o.Config = None,
+) -> None:
+    """Measure how often Round 0 resolves each task, and keep the hard ones in LOG/tasks.jsonl."""
+    from execcritic.client.run import run_jobs
+
+    settings, rows = o.settings_of(context), read_tasks(tasks, o.id_set(ids))
+    plans.require(rows, "screening", "fail_to_pass")
+    states = run_jobs(plans.plan_run(rows, settings, "none", samples=samples), out, settings).values()
+    tries = defaultdict[str, list[bool]](list)
+    for state in states:
+        if state.judged and not masked(state):
+            tries[state.spec.instance_id].append(state.judged.round0.resolved)
+    rates = {name: fmean(resolved) for name, resolved in tries.items()}
+    hard = {row.instance_id: row for row in rows if rates.get(row.instance_id, 1) < below}
+    kept = [{**row, "round0_rate": rates[name]} for name, row in portable_rows(tasks, hard)]
+    write_lines(out / "tasks.jsonl", kept)
+    say(
+        f"\nKept {len(kept)} of {len(rows)} tasks, whose Round-0 rate is below {below}: {out / 'tasks.jsonl'}"
+    )
+    if reasons := list(filter(None, map(masked, states))):
+        raise OperationalError(
+            f"{len(reasons)} episodes were masked, the first by {reasons[0]}\nRun it again."
+        )
+
+
+app.command()(mine)
+
+
+def _problems(job: plans.Job, state: State) -> Iterator[str]:
+    if state.ended and state.ended.ending == ENDING_ENVIRONMENT_FAILED:
+        yield f"its environment does not build: {state.ended.detail}"
+    if not (job.answers and state.judged and state.judged.HasField("task_check")):
+        return
+    found, tests = state.judged.task_check, [*job.answers.fail_to_pass, *job.answers.pass_to_pass]
+    if found.broken:
+        yield found.broken
+    if not job.answers.fail_to_pass:
+        yield "it has no FAIL_TO_PASS tests"
+    authors = [candidate.model_name_or_path for candidate in job.candidates]
+    for what, places, names in (
+        ("hidden tests that fail on Gold", found.failing_on_gold, tests),
+        ("FAIL_TO_PASS tests that pass on Base", found.passing_on_base, tests),
+        ("flaky hidden tests", found.flaky, tests),
+        ("candidates that do not apply", found.misfit_candidates, authors),
+    ):
+        if places:
+            yield f"{what} ({len(places)}): {_some([names[place] for place in places])}"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join([*names[:NAMES_SHOWN], *(["..."] if len(names) > NAMES_SHOWN else [])])

@@ -1,0 +1,1 @@
+"""Renders events, results and progress for a terminal."""

@@ -1,0 +1,133 @@
+"""`execcritic report`, in the terminal or as JSON."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+
+from execcritic.analysis.report import Json, report_on
+from execcritic.settings import Settings
+from execcritic_cli.render.terminal import out, plain, say
+
+NAMES_SHOWN = 8
+
+_PARTS = {"round0": "Round 0", "tests": "writing tests (extra)", "revisions": "revisions (extra)"}
+
+
+def print_report(folders: Sequence[Path], settings: Settings, as_json: bool) -> None:
+    whole = report_on(folders, settings)
+    if as_json:
+        print(json.dumps(whole, indent=1))
+        return
+    for name, one in whole.get("logs", {str(folders[0]): whole}).items():
+        _one(name, one)
+    if "logs" in whole:
+        _comparison(whole)
+
+
+def _one(name: str, found: Json) -> None:
+    unfinished = f", and {found['unfinished']} unfinished" if found["unfinished"] else ""
+    say(f"{name}: {found['episodes']} episodes of {found['tasks']} tasks{unfinished}", "bold")
+    say(f"Endings: {_listed(found['endings'])}")
+    say(f"Masked: {_listed(found['masked_by'])}")
+    rewards = {role: found[f"{role}_reward"] for role in ("test", "repair")}
+    say("Mean rewards: " + (", ".join(f"{k} {v:.3f}" for k, v in rewards.items() if v is not None) or "none"))
+    if graded := found["graded"]:
+        rows = [[_share(found[key], graded) for key in ("round0_resolved", "resolved")]]
+        rows[0] += [str(found["rescued"]), str(found["harmed"]), _gain(found)]
+        _table(["resolved at Round 0", "at the end", "rescued", "harmed", "gain in points (95%)"], rows)
+        for kind in (kind for kind in ("rescued", "harmed") if found[f"{kind}_tasks"]):
+            tasks = found[f"{kind}_tasks"]
+            say(f"Tasks {kind}: {', '.join(tasks[:NAMES_SHOWN])}{', ...' if tasks[NAMES_SHOWN:] else ''}")
+    if found["fell_back"]:
+        say(f"Fell back from their revisions: {found['fell_back']}")
+    if languages := found["tests_by_language"]:
+        shown = {**languages, **({"all": found["tests"]} if len(languages) > 1 else {})}
+        _table(["tests in", "frozen", "Base-to-Gold", "mean BA"], map(_tests, shown.items()))
+        say(f"Tests of no use, at the gate or on Gold: {_listed(found['tests']['faults'])}")
+        failures = [[lang, *f.values()] for lang, tests in languages.items() for f in tests["gate_failures"]]
+        _table(["gate failures in", "reason", "kind", "count"], failures)
+    spent, episodes = found["spent"], found["episodes"]
+    _table(
+        ["spent on", "turns an episode", "tokens an episode", "cost in all"],
+        (
+            [
+                title,
+                f"{s['turns'] / episodes:.1f}",
+                f"{s['tokens'] / episodes:,.0f}",
+                "no price" if s["money"] is None else f"{s['money']:.4f}",
+            ]
+            for part, title in _PARTS.items()
+            if (s := spent[part])["turns"]
+        ),
+    )
+    say()
+
+
+def _tests(named: tuple[str, Json]) -> list[str]:
+    language, tests = named
+    accuracy = tests["balanced_accuracy"]
+    return [
+        language,
+        _share(tests["frozen"], tests["gated"]),
+        _share(tests["base_to_gold"], tests["scored"]),
+        "-" if accuracy is None else f"{accuracy:.2f} of {tests['with_candidates']}",
+    ]
+
+
+def _comparison(whole: Json) -> None:
+    cells = {(cell["tests"], cell["repair_agent"]): cell for cell in whole["table"]}
+    agents = list(dict.fromkeys(agent for _, agent in cells))
+
+    def pooled(key: str, source: str | None, agent: str) -> str:
+        some = [cell for (tests, by), cell in cells.items() if by == agent and source in (None, tests)]
+        return _share(sum(cell[key] for cell in some), sum(cell["graded"] for cell in some))
+
+    rows = [["Round 0 of all runs", *(pooled("round0_resolved", None, agent) for agent in agents)]]
+    for source in dict.fromkeys(source for source, _ in cells):
+        rows.append([source, *(pooled("resolved", source, agent) for agent in agents)])
+    if cells:
+        say("Resolved, by the source of the tests and the repair agent", "bold")
+        _table(["tests", *agents], rows)
+    counts = ("tests", "repair_agent", "tasks", "both_fail", "only_generated_fails", "only_oracle_fails")
+    _table(
+        [
+            "failures beside the oracle's",
+            "repair agent",
+            "tasks",
+            "both",
+            "only these",
+            "only oracle",
+            "Jaccard",
+        ],
+        (
+            [*map(o.get, counts), "-" if o["jaccard"] is None else f"{o['jaccard']:.2f}"]
+            for o in whole["overlaps"]
+        ),
+    )
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for head in heads:
+        table.add_column(plain(head), overflow="fold")
+    for row in rows:
+        table.add_row(*(plain(str(cell)) for cell in row))
+    if table.row_count:
+        say()
+        out.print(table, soft_wrap=False)
+
+
+def _share(count: int, total: int) -> str:
+    return f"{count}/{total} ({count / total:.1%})" if total else "-"
+
+
+def _gain(found: Json) -> str:
+    low, high = found["gain_interval"]
+    return f"{100 * found['gain']:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in counts.items()) or "none"

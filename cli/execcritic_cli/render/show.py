@@ -1,0 +1,111 @@
+"""`execcritic show`: a log's episodes, one of them in full, or one turn. It needs no broker."""
+
+import json
+import re
+from pathlib import Path
+
+from google.protobuf import json_format
+
+from execcritic.analysis.reasons import why
+from execcritic.analysis.summaries import seat_rewards
+from execcritic.analysis.timeline import intervals, seconds_by_kind, trace_id
+from execcritic.errors import InputError
+from execcritic.logs import Episode, Log, log_with
+from execcritic.protocol.names import readable, seat_named, test_seat
+from execcritic.settings import Settings
+from execcritic_cli.render.events import narrate, outcome
+from execcritic_cli.render.terminal import out, plain, say
+
+
+def show(
+    folder: Path,
+    episode: str | None,
+    as_json: bool,
+    turn: str | None = None,
+    settings: Settings | None = None,
+) -> None:
+    log = log_with(folder, episode)
+    if turn:
+        _turn(log.only(episode), turn, as_json)
+    elif as_json:
+        for event in (event for name in log.matching(episode) for event in log.events(name)):
+            print(json.dumps(json_format.MessageToDict(event, preserving_proto_field_name=True)))
+    elif len(names := log.matching(episode)) == 1:
+        _story(log, log.episode(names[0]), settings or Settings())
+    else:
+        for one in map(log.episode, names):
+            out.print(outcome(one.id, one.state)) if one.complete else say(f"{one.id}  unfinished", "dim")
+
+
+def _test_rewards(log: Log, episode: Episode, settings: Settings) -> dict[str, float]:
+    """By seat. They depend on the other samples, whose ids start with the task's or the group's name."""
+    if not (episode.complete and episode.result().test_reward is not None):
+        return {}
+    starts = (f"{readable(episode.state.spec.instance_id)}.", f"{episode.id.rpartition('.')[0]}.", episode.id)
+    near = (log.episode(name) for name in log.episode_ids() if name.startswith(starts))
+    earned = seat_rewards((one for one in near if one.complete), settings.rewards)
+    return {seat: reward for (name, seat), reward in earned.items() if name == episode.id}
+
+
+def _story(log: Log, episode: Episode, settings: Settings) -> None:
+    state = episode.state
+    say(why(state), "bold")
+    origin = f"  forked from {state.spec.forked_from}" if state.spec.forked_from else ""
+    trace = f"  trace {trace_id(episode)}" if trace_id(episode) else ""
+    say(f"{episode.id}  {state.spec.label}{origin}{trace}", "dim")
+    for seat in state.seats:
+        turns = (step.event.turn_executed for step in episode.steps if step.event.seat == seat)
+        if players := dict.fromkeys(turn.player for turn in turns if turn.player):
+            say(f"{seat} was played by {', then '.join(players)}", "dim")
+    say()
+    for step in episode.steps:
+        events = filter(None, (step.turn, step.event))
+        if lines := [line for event in events for line in narrate(event, step.after, full=True)]:
+            turn = f", turn {step.event.seat}:{step.event.turn_executed.turn}" if step.turn else ""
+            seat = f", {step.event.seat}" if step.event.seat else ""
+            out.print(plain(f"step {step.number}{turn or seat}", "dim"), *lines, sep="\n")
+    for line in narrate(judged, state, full=True) if (judged := episode.first("episode_judged")) else ():
+        out.print(line)
+    say()
+    _totals(log, episode, settings)
+
+
+def _totals(log: Log, episode: Episode, settings: Settings) -> None:
+    if episode.complete:
+        tests = _test_rewards(log, episode, settings)
+        earned = {
+            **(tests if len(tests) > 1 else {"test": tests.get(test_seat(0))}),
+            "repair": episode.result(settings.rewards).repair_reward,
+        }
+        say(
+            "Rewards: "
+            + (", ".join(f"{role} {r:g}" for role, r in earned.items() if r is not None) or "none")
+        )
+    for seat in (seat for seat in episode.state.seats.values() if seat.turns):
+        say(
+            f"Tokens:  {seat.name} {seat.prompt_tokens:,} in "
+            f"and {seat.completion_tokens:,} out, in {seat.turns} turns"
+        )
+    if (spent := seconds_by_kind(intervals(episode)))["wall"]:
+        parts = ", ".join(f"{kind} {spent[kind]:.1f} s" for kind in ("model", "sandbox", "queue"))
+        say(f"Time:    {spent['wall']:.1f} s. Over all seats: {parts}")
+
+
+def _turn(episode: Episode, which: str, as_json: bool) -> None:
+    if not (named := re.fullmatch(r"\s*(\S+):(\d{1,9})\s*", which)):
+        raise InputError("--turn takes a seat and a number from 0, such as repair:3 or test:0.")
+    chat = episode.chat(seat_named(named[1]), int(named[2]))
+    if as_json:
+        print(json.dumps(chat))
+        return
+    if chat["tools"]:
+        say("[tools]", "bold cyan")
+        say(json.dumps(chat["tools"], indent=1), "dim")
+    for message in chat["messages"]:
+        say(f"[{message['role']}]", "bold cyan")
+        if thought := message.get("reasoning") or message.get("reasoning_content"):
+            say(str(thought), "italic")
+        calls = (
+            f"{c['function']['name']}({c['function']['arguments']})" for c in message.get("tool_calls", ())
+        )
+        say("\n".join(filter(None, [message["content"], *calls])))

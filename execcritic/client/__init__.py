@@ -1,0 +1,1 @@
+"""Submits runs to a harness, follows them, and keeps their rollout logs."""

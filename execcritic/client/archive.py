@@ -1,0 +1,179 @@
+"""Keeps a rollout log of every run under one fsspec URL, which holds all the state that a restart needs.
+
+Object stores cannot append, so an episode is held in memory and written when it has finished. The saved
+cursor stays before the oldest event that is not yet written.
+"""
+
+import asyncio
+import contextlib
+import io
+import json
+import logging
+import re
+import signal
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import fsspec
+import grpc
+from fsspec.implementations.local import LocalFileSystem
+from google.protobuf import json_format, proto
+
+from execcritic.client.connect import Harness, connect_existing
+from execcritic.client.driver import other_attempt
+from execcritic.client.stream import Stream
+from execcritic.client.upload import download_base
+from execcritic.errors import InputError
+from execcritic.files import write_whole
+from execcritic.logs.store import FORMAT, Rollout
+from execcritic.private import make_private
+from execcritic.protocol.names import ID_PATTERN
+from execcritic.settings import Settings
+from execcritic.v1 import services_pb2 as api
+from execcritic.v1.events_pb2 import Event
+
+logger = logging.getLogger(__name__)
+
+HOLD_SECONDS = 600
+CURSOR_SECONDS = 5
+# No run's id begins with an underscore.
+CURSOR_FILE = "_cursor.json"
+
+
+async def archive(url: str, settings: Settings, once: bool = False) -> None:
+    store, main = _ArchiveStore(url), asyncio.current_task()
+    assert main
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
+    with contextlib.suppress(asyncio.CancelledError):
+        async with connect_existing(settings) as harness:
+            await _Archiver(store, harness).follow(once)
+
+
+class _ArchiveStore:
+    def __init__(self, url: str) -> None:
+        try:
+            self._system, self._root = fsspec.core.url_to_fs(url)
+        except (ImportError, ValueError) as error:
+            raise InputError(f"cannot use that URL: {error}. For S3, install execcritic[s3].") from None
+
+    def has(self, name: str) -> bool:
+        return bool(self._system.exists(f"{self._root}/{name}"))
+
+    def read(self, name: str) -> bytes:
+        with contextlib.suppress(FileNotFoundError):
+            return bytes(self._system.cat_file(f"{self._root}/{name}"))
+        return b""
+
+    def write(self, name: str, data: bytes) -> None:
+        if isinstance(self._system, LocalFileSystem):
+            if "/" in name:
+                make_private(Path(self._root, name.partition("/")[0]))
+            (path := Path(self._root, name)).parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, data)
+        else:
+            self._system.pipe_file(f"{self._root}/{name}", data)
+
+    def move(self, source: str, target: str) -> None:
+        if data := self.read(source):
+            self.write(target, data)
+            self._system.rm_file(f"{self._root}/{source}")
+
+
+@dataclass
+class _Held:
+    after: api.Cursor
+    """All of its events that are not yet written come after this."""
+    since: float = field(default_factory=time.monotonic)
+    rollout: Rollout = field(default_factory=Rollout)
+    records: io.BytesIO = field(default_factory=io.BytesIO)
+
+    def add(self, event: Event) -> None:
+        if self.rollout.add(event):
+            proto.serialize_length_prefixed(event, self.records)
+
+
+class _Archiver:
+    def __init__(self, store: _ArchiveStore, harness: Harness) -> None:
+        self._store = store
+        self._harness = harness
+        self._held: dict[tuple[str, str], _Held] = {}
+        """By run and episode, oldest first."""
+        try:
+            self._cursor = json_format.Parse(store.read(CURSOR_FILE) or "{}", api.Cursor())
+        except (json_format.ParseError, UnicodeError):
+            raise InputError(f"{CURSOR_FILE} is damaged. Remove it, and all events are read again.") from None
+
+    async def follow(self, once: bool) -> None:
+        mark_at = 0.0
+        with contextlib.closing(Stream(self._harness, self._request)) as stream:
+            while True:
+                response = await stream.read()
+                if self._cursor.cluster_id not in ("", response.cursor.cluster_id):
+                    self._cursor = api.Cursor()
+                    stream.close()
+                    continue
+                touched = self._take_in(response)
+                last, stale = once and response.caught_up, time.monotonic() - HOLD_SECONDS
+                for key, held in list(self._held.items()):
+                    if last or held.since < stale or (key in touched and held.rollout.complete):
+                        await self._write(*key)
+                if last or not self._held or time.monotonic() > mark_at:
+                    oldest = next((held.after for held in self._held.values()), self._cursor)
+                    self._store.write(CURSOR_FILE, json_format.MessageToJson(oldest).encode())
+                    mark_at = time.monotonic() + CURSOR_SECONDS
+                if last:
+                    return
+
+    def _request(self) -> api.StreamLogRequest:
+        cursor = self._cursor
+        return api.StreamLogRequest(every_run=True, cursor=cursor, from_beginning=not cursor.cluster_id)
+
+    def _take_in(self, response: api.StreamLogResponse) -> set[tuple[str, str]]:
+        touched = set()
+        for event in response.events:
+            key = (event.run_id, event.episode_id)
+            if all(re.fullmatch(ID_PATTERN, name) for name in key):
+                if key not in self._held:
+                    self._held[key] = self._load(*key)
+                self._held[key].add(event)
+                touched.add(key)
+        # A copy, because a part of a message keeps the whole of it in memory.
+        self._cursor = api.Cursor.FromString(response.cursor.SerializeToString())
+        return touched
+
+    def _load(self, run: str, episode: str) -> _Held:
+        held, store = _Held(self._cursor), self._store
+        stored = io.BytesIO(store.read(_path(run, episode)) or store.read(_path(run, episode, aside=True)))
+        while event := proto.parse_length_prefixed(Event, stored):
+            held.add(event)
+        return held
+
+    async def _write(self, run: str, episode: str) -> None:
+        held, store = self._held[run, episode], self._store
+        if not store.has(f"{run}/run.json"):
+            store.write(f"{run}/run.json", json.dumps({"format": FORMAT, "run_id": run}).encode())
+            logger.info(f"Archiving the run {run}")
+        await self._write_base(run, held.rollout.state.task.recipe.snapshot_sha256)
+        earlier, later = other_attempt(episode, -1), other_attempt(episode, 1)
+        aside = bool(later) and any(store.has(_path(run, later, aside)) for aside in (False, True))
+        store.write(_path(run, episode, aside), held.records.getvalue())
+        if earlier:
+            store.move(_path(run, earlier), _path(run, earlier, aside=True))
+        del self._held[run, episode]
+
+    async def _write_base(self, run: str, sha256: str) -> None:
+        if re.fullmatch("[0-9a-f]{64}", sha256) and not self._store.has(
+            name := f"{run}/bases/{sha256}.tar.gz"
+        ):
+            try:
+                await download_base(self._harness.stub, sha256, base := io.BytesIO())
+                self._store.write(name, base.getvalue())
+            except grpc.aio.AioRpcError as error:
+                if error.code() != grpc.StatusCode.NOT_FOUND:
+                    raise
+                logger.warning(f"The run {run} is archived without a Base: {error.details()}")
+
+
+def _path(run: str, episode: str, aside: bool = False) -> str:
+    return f"{run}/events/{'superseded/' if aside else ''}{episode}.pb"

@@ -1,0 +1,111 @@
+"""`execcritic fork`: an episode that keeps another's steps up to a point, and goes on with other models."""
+
+import logging
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from execcritic.client import plans
+from execcritic.client.driver import Slot, stem_of
+from execcritic.client.run import run_slots
+from execcritic.errors import InputError
+from execcritic.files import replacing
+from execcritic.inputs.tasks import read_tasks
+from execcritic.logs import Episode, Log, Step, require_played
+from execcritic.logs.store import LogWriter
+from execcritic.protocol.names import MASKING, REPAIR_SEAT, content_sha256, role_of, test_seat
+from execcritic.protocol.state import State
+from execcritic.settings import Settings
+from execcritic.v1.episodes_pb2 import EpisodeSpec
+from execcritic.v1.events_pb2 import Event
+from execcritic.v1.services_pb2 import RegisterTaskRequest
+from execcritic.v1.tasks_pb2 import Answers
+from execcritic.v1.turns_pb2 import Tokens
+
+logger = logging.getLogger(__name__)
+
+
+def fork(
+    log: Log,
+    episode: Episode,
+    number: int,
+    answers: Answers | None,
+    samples: int,
+    out: Path,
+    settings: Settings,
+) -> Mapping[str, State]:
+    require_played(episode)
+    last = episode.step(number)
+    if last.after.ended or any(seat.ending in MASKING for seat in last.after.seats.values()):
+        raise InputError(f"{episode.id} is over after step {number}. Give --step an earlier one.")
+    spec = _spec(episode, last, answers, settings)
+    past = [kept for step in episode.steps[: number + 1] if step.event.seat for kept in _kept(step)]
+    registration = RegisterTaskRequest(task=episode.state.task, answers=answers)
+
+    def slots(new: LogWriter) -> Iterator[Slot]:
+        base = episode.state.task.recipe.snapshot_sha256
+        if log.base_file(base).exists() and not new.base_file(base).exists():
+            new.base_file(base).parent.mkdir(exist_ok=True)
+            with log.base_file(base).open("rb") as source, replacing(new.base_file(base)) as copy:
+                shutil.copyfileobj(source, copy)
+        for sample in range(samples):
+            (one := EpisodeSpec()).CopyFrom(spec)
+            one.sample = sample
+            yield Slot(registration, one, stem_of(one, new), past)
+
+    return run_slots(slots, out, settings)
+
+
+def answers_of(
+    episode: Episode, tasks: Path | None, candidates: Path | None, settings: Settings
+) -> Answers | None:
+    """A log holds none, so they come from the task's file."""
+    spec = episode.state.spec
+    if tasks:
+        rows = read_tasks(tasks, frozenset([spec.instance_id]))
+        return plans.labelled_answers(rows[0], candidates, settings)
+    if any(source.oracle for source in spec.tests):
+        raise InputError("an oracle comes from the task's answers, which no log holds. Give --tasks.")
+    if spec.answers_sha256:
+        logger.warning("Without --tasks, the fork is not judged.")
+    return None
+
+
+def _spec(episode: Episode, last: Step, answers: Answers | None, settings: Settings) -> EpisodeSpec:
+    """A seat keeps its prompt and its form of actions, since its conversation goes on."""
+    (spec := EpisodeSpec()).CopyFrom(episode.state.spec)
+    spec.forked_from = f"{episode.id}@{last.number}"
+    spec.answers_sha256 = content_sha256(answers) if answers else ""
+    policies = {
+        test_seat(n): source.policy for n, source in enumerate(spec.tests) if source.HasField("policy")
+    }
+    if spec.HasField("supplied_patch") and not spec.HasField("repair_policy") and spec.tests:
+        # A patch that was only checked gets an agent to revise it.
+        spec.repair_policy.CopyFrom(plans.policy_of(settings, "repair"))
+        spec.rules.max_revisions = settings.rules.max_revisions
+    policies |= {REPAIR_SEAT: spec.repair_policy} if spec.HasField("repair_policy") else {}
+    for seat, policy in policies.items():
+        policy.follow = ""
+        own = settings.test_model if role_of(seat) == "test" else settings.repair_model
+        if not last.after.seats[seat].ending and (own or settings.model):
+            chosen = plans.policy_of(settings, role_of(seat))
+            policy.model, policy.endpoint, policy.version = chosen.model, chosen.endpoint, ""
+            if chosen.HasField("temperature"):
+                policy.temperature = chosen.temperature
+            spec.label = policy.model
+    if not policies:
+        raise InputError(f"no model can take a seat in {episode.id}. Fork one that `run` or `fix` made.")
+    return spec
+
+
+def _kept(step: Step) -> Iterator[Event]:
+    if step.turn:
+        (turn := Event()).CopyFrom(step.turn)
+        # Token ids and signed reasoning mean something only to the model that made them.
+        turn.turn_taken.tokens.CopyFrom(Tokens(untrainable="it inherits turns from another episode"))
+        turn.turn_taken.reply.extras = ""
+        for call in turn.turn_taken.reply.tool_calls:
+            call.extras = ""
+        turn.sha256 = b""
+        yield turn
+    yield step.event

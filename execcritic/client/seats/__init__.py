@@ -1,0 +1,1 @@
+"""The client with which an outside player takes an open seat."""

@@ -1,0 +1,1 @@
+"""Turns one episode into a pull request's summary and branch."""

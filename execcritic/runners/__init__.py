@@ -1,0 +1,1 @@
+"""What every part of ExecCritic knows of the test runners. The harness runs them."""

@@ -1,0 +1,1 @@
+"""A run: many episodes under one preset and one budget."""

@@ -1,0 +1,1 @@
+"""What every service has: a gRPC server, authentication, health, metrics and tracing."""

@@ -1,0 +1,147 @@
+"""What every service does: reach Kafka, serve gRPC with health and reflection, and stop on a signal."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import resource
+import signal
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from execcritic.bus import connection
+from execcritic.bus.dispatcher import Dispatcher
+from execcritic.bus.publisher import Publisher
+from execcritic.bus.topics import TOPICS
+from execcritic.errors import InputError, OperationalError
+from execcritic.service import auth, metrics, tracing
+from execcritic.service.health import Health, serve_probes
+from execcritic.settings import Settings
+from execcritic.v1.services_pb2 import Load
+
+OPEN_FILES = 65_536
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a service is built from."""
+
+    settings: Settings
+    server: grpc.aio.Server
+    publisher: Publisher
+    cluster_id: str
+
+
+@dataclass(frozen=True)
+class Service:
+    api: str
+    """The full name of its gRPC service."""
+    dispatcher: Dispatcher | None
+    background: Sequence[Callable[[], Coroutine[None, None, None]]] = ()
+    more_apis: Sequence[str] = ()
+    """The names of other gRPC services on the same server."""
+    load: Callable[[], Load] | None = None
+    """For the gauges, where the dispatcher's slots are not what bounds the work. Other threads call it."""
+
+
+Build = Callable[[Host, contextlib.AsyncExitStack], Awaitable[Service]]
+
+
+def serve(user: str, settings: Settings, build: Build) -> None:
+    if not settings.kafka.bootstrap:
+        raise InputError(
+            "a service needs a broker: set EXECCRITIC_KAFKA__BOOTSTRAP and EXECCRITIC_KAFKA__PASSWORD. "
+            "`execcritic up` starts a broker and all the services."
+        )
+    auth.uses_tls(settings, settings.listen)
+    kafka = settings.kafka.model_copy(update={"user": settings.kafka.user or user})
+    settings, probes = settings.model_copy(update={"kafka": kafka}), Health()
+    _make_room()
+    tracing.configure(user)
+    metrics.configure(user, prometheus=bool(settings.metrics_listen))
+    with contextlib.ExitStack() as stack, contextlib.suppress(asyncio.CancelledError):
+        if settings.metrics_listen:
+            stack.enter_context(serve_probes(probes, settings.metrics_listen))
+        cluster_id = connection.await_topics(kafka, [t.name for t in TOPICS if user in t.readers + t.writers])
+        publisher = stack.enter_context(contextlib.closing(Publisher(kafka, user)))
+        asyncio.run(_run(settings, publisher, cluster_id, build, probes))
+
+
+def _make_room() -> None:
+    """For thousands of episodes: each holds sockets, and objects that live as long as it does."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, hard), hard))
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+async def _run(
+    settings: Settings, publisher: Publisher, cluster_id: str, build: Build, probes: Health
+) -> None:
+    main = asyncio.current_task()
+    assert main
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
+    server, port = auth.make_server(settings)
+    async with contextlib.AsyncExitStack() as resources:
+        service = await build(Host(settings, server, publisher, cluster_id), resources)
+        await _host(server, port, service, probes, settings.drain_seconds)
+
+
+async def _host(server: grpc.aio.Server, port: int, service: Service, probes: Health, drain: float) -> None:
+    checks, apis, dispatcher = (
+        health.aio.HealthServicer(),
+        (service.api, *service.more_apis),
+        service.dispatcher,
+    )
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([*apis, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    if load := service.load or (dispatcher.load if dispatcher else None):
+        metrics.watch(load)
+
+    async def report(ready: bool) -> None:
+        probes.ready, answer = ready, health_pb2.HealthCheckResponse
+        for name in ("", *apis):
+            await checks.set(name, answer.SERVING if ready else answer.NOT_SERVING)
+
+    await report(ready=False)
+    await server.start()
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            jobs = [tasks.create_task(job()) for job in (probes.beat, *service.background)]
+            if dispatcher:
+                jobs.append(tasks.create_task(dispatcher.run()))
+                await dispatcher.ready.wait()
+            await report(ready=True)
+            log.info("serving %s on port %d", service.api, port)
+            await _terminated()
+            await report(ready=False)
+            if dispatcher and drain:
+                await dispatcher.drain(drain)
+            for job in jobs:
+                job.cancel()
+    except ExceptionGroup as failures:
+        raise OperationalError(f"lost Kafka: {failures.exceptions[0]!r}") from failures
+    finally:
+        await server.stop(grace=0)
+
+
+async def _terminated() -> None:
+    """Waits for SIGTERM. A second one stops the service at once."""
+    loop, main, signalled = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
+    assert main
+    loop.add_signal_handler(signal.SIGTERM, signalled.set)
+    await signalled.wait()
+    loop.add_signal_handler(signal.SIGTERM, main.cancel)
+
+
+def require_loopback(address: str) -> None:
+    """For a server that has no TLS."""
+    if not auth.is_loopback(address):
+        raise InputError(f"cannot listen on {address}: this server has no TLS. Use 127.0.0.1:PORT.")

@@ -1,0 +1,43 @@
+"""The settings of the sandboxes."""
+
+import os
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from execcritic.settings.kubernetes import PodSettings
+
+
+def _cores() -> int:
+    """Counts the cores that this process may use. macOS has no affinity."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _backend(name: str) -> str:
+    if "." in name or ":" in name:
+        return name
+    if name.lower() not in ("bubblewrap", "docker", "kubernetes"):
+        raise ValueError("give bubblewrap, docker, kubernetes, or a plug-in as package.module:name")
+    return name.lower()
+
+
+class SandboxSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    backend: Annotated[str, AfterValidator(_backend)] = "bubblewrap"
+    """`bubblewrap`, `docker`, `kubernetes`, or the path of a plug-in."""
+    options: dict[str, Any] = {}
+    """For a plug-in back end, which is given them as they are."""
+    bwrap: str | None = None
+    base_image: str | None = None
+    memory_mb: int = Field(default=4096, ge=16)
+    processes: int = Field(default=512, ge=8)
+    disk_mb: int = Field(default=2048, ge=1)
+    output_mb: int = Field(default=64, ge=1)
+    build_seconds: int = Field(default=1800, ge=1)
+    parallel: int = Field(default_factory=_cores, ge=1)
+    """Test runs at once, in each of the harness and the judge."""
+    kubernetes: PodSettings = PodSettings()
+
+    def for_builds(self) -> Self:
+        return self.model_copy(update={"disk_mb": 50_000, "memory_mb": max(self.memory_mb, 8192)})

@@ -1,0 +1,234 @@
+"""A whole ExecCritic on this machine: the broker and the services, each a process with its own user."""
+
+import asyncio
+import hashlib
+import os
+import secrets
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from kafka.errors import KafkaError
+from pydantic import BaseModel, SecretStr
+
+from execcritic.bus import connection
+from execcritic.bus.provision import provision
+from execcritic.bus.topics import HARNESS, JUDGE, LEARNER, REPAIR_AGENT, TEST_AGENT, USERS
+from execcritic.errors import OperationalError, require_space
+from execcritic.files import remove, write_whole
+from execcritic.private import make_own_folders, make_private
+from execcritic.protocol.names import Role
+from execcritic.service.auth import open_own_channel
+from execcritic.service.credentials import Credentials
+from execcritic.settings import KafkaSettings, Settings, as_environment
+from execcritic.stack import broker, processes
+
+SERVICES = (HARNESS, JUDGE, TEST_AGENT, REPAIR_AGENT)
+AGENT_OF: dict[Role, str] = {"test": TEST_AGENT, "repair": REPAIR_AGENT}
+KAFKA = "kafka"
+START_SECONDS = 180
+
+_SHARED = {"home", "kafka", "listen", "workers"}
+_SANDBOXING = {*_SHARED, "cache", "store", "conda_channel", "sandbox", "runners", "patience_seconds"}
+_THINKING = {*_SHARED, "model_url", "api_key", "endpoints", "model_api", "model_retries", "model_seconds"}
+
+
+class _State(BaseModel):
+    passwords: dict[str, str]
+    addresses: dict[str, str] = {}
+    children: dict[str, processes.Child] = {}
+    endpoints: dict[Role, str] = {}
+    """A hash of each agent's URL and key."""
+    backend: str = ""
+    certificate: str = ""
+    """The one that its services present."""
+    partitions: int = broker.PARTITIONS
+
+
+class Stack:
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.folder = settings.home / "stacks" / name
+        self._settings = settings
+        self._file = self.folder / "stack.json"
+        if self._file.exists():
+            self._state = _State.model_validate_json(self._file.read_bytes())
+        else:
+            passwords = {user: secrets.token_hex(24) for user in (broker.ADMIN, *USERS)}
+            # Each service has one replica, and one partition lets its events share a write to the disk.
+            self._state = _State(passwords=passwords, partitions=1)
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        return self._state.addresses
+
+    @property
+    def children(self) -> dict[str, processes.Child]:
+        return self._state.children
+
+    @property
+    def running(self) -> bool:
+        return bool(self.children) and all(child.process() for child in self.children.values())
+
+    @property
+    def trusted(self) -> bool:
+        """Whether its services hold the credentials that are now in `home`."""
+        return self._state.certificate == Credentials(self._settings.home).certificate.decode()
+
+    def channel(self, name: str) -> grpc.aio.Channel:
+        if not self.trusted:
+            raise OperationalError(
+                f"the stack in {self.folder} does not hold this user's credentials. "
+                "Run `execcritic down` and `execcritic up`; its open episodes then go on."
+            )
+        return open_own_channel(self.addresses[name], self._settings.home)
+
+    async def healthy(self, name: str, seconds: float = 1) -> bool:
+        async with self.channel(name) as channel:
+            return not await unhealthy(channel, seconds)
+
+    def suits(self, roles: Iterable[Role]) -> bool:
+        same_sandbox = self._state.backend == self._settings.sandbox.backend
+        return self.running and same_sandbox and all(map(self._serves, roles))
+
+    def _serves(self, role: Role) -> bool:
+        """Whether its agent would call the model that the settings ask for. Asking for none takes any."""
+        endpoint = self._settings.endpoint(role)
+        return not (endpoint.url or endpoint.api_key) or self._state.endpoints.get(role) == self._digest(role)
+
+    def login(self, user: str) -> KafkaSettings:
+        password = SecretStr(self._state.passwords[user])
+        return KafkaSettings(
+            bootstrap=self.addresses[KAFKA],
+            user=user,
+            password=password,
+            instance_id=user,
+            connect_seconds=2 * START_SECONDS,
+        )
+
+    async def start(self, services: Sequence[str], die_with_parent: bool) -> None:
+        self.stop()
+        require_space(self.folder, self._settings.cache)
+        self._make_folders()
+        controller, *free = processes.free_addresses(len(services) + 2)
+        self._state.addresses = dict(zip((KAFKA, *services), free, strict=True))
+        self._state.endpoints = {role: self._digest(role) for role in AGENT_OF}
+        self._state.backend = self._settings.sandbox.backend
+        self._state.certificate = Credentials(self._settings.home).certificate.decode()
+        self._save()
+        try:
+            # Some load while the broker formats its storage and the rest while it starts, since neither
+            # step fills two cores.
+            agents = [name for name in services if name in AGENT_OF.values()]
+            for name in services:
+                if name not in agents:
+                    self.start_service(name, die_with_parent)
+            listeners = (self.addresses[KAFKA], controller)
+            self.children[KAFKA] = broker.start(
+                self.folder, listeners, self._state.passwords, self._settings, die_with_parent
+            )
+            self._save()
+            for name in agents:
+                self.start_service(name, die_with_parent)
+            deadline = time.monotonic() + START_SECONDS
+            while not await asyncio.to_thread(self._provision):
+                await self._pause(KAFKA, deadline)
+            for name in services:
+                while not await self.healthy(name):
+                    await self._pause(name, deadline)
+        except BaseException:
+            self.stop()
+            raise
+
+    def start_service(self, name: str, die_with_parent: bool, env: Mapping[str, str] | None = None) -> None:
+        """`env` is added to what the stack gives the service."""
+        settings = self._settings.model_copy(
+            update={"kafka": self.login(name), "listen": self.addresses[name]}
+        )
+        self.children[name] = start_service(name, settings, self.folder / f"{name}.log", die_with_parent, env)
+        self._save()
+
+    def check(self) -> None:
+        """Raises if a process has died."""
+        for name, child in self.children.items():
+            if not child.process():
+                require_space(self.folder)
+                raise OperationalError(f"{name} stopped. The end of {child.log}:\n{child.log_tail()}")
+
+    def stop(self, keep: bool = True) -> None:
+        """Without `keep`, its topics go too."""
+        processes.stop([child for name, child in self.children.items() if name != KAFKA])
+        processes.stop([child for name, child in self.children.items() if name == KAFKA], gently=keep)
+        self.children.clear()
+        if not keep:
+            remove(self.folder)
+
+    def _make_folders(self) -> None:
+        make_own_folders(self._settings)
+        if "://" not in (store := self._settings.store_url.removeprefix("file://")):
+            make_private(Path(store).expanduser() / "bases")
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    async def _pause(self, waiting_for: str, deadline: float) -> None:
+        self.check()
+        if time.monotonic() > deadline:
+            log = self.children[waiting_for].log
+            raise OperationalError(f"{waiting_for} was not ready after {START_SECONDS} s. See {log}.")
+        await asyncio.sleep(0.1)
+
+    def _provision(self) -> bool:
+        if not processes.listening(self.addresses[KAFKA]):
+            return False
+        try:
+            with connection.admin(self.login(broker.ADMIN)) as admin:
+                provision(admin, self._state.partitions)
+        except KafkaError:
+            return False
+        return True
+
+    def _digest(self, role: Role) -> str:
+        endpoint = self._settings.endpoint(role)
+        key = endpoint.api_key.get_secret_value() if endpoint.api_key else ""
+        return hashlib.sha256(
+            f"{self._state.passwords[broker.ADMIN]} {endpoint.url} {key}".encode()
+        ).hexdigest()
+
+    def _save(self) -> None:
+        write_whole(self._file, self._state.model_dump_json().encode())
+
+
+def start_service(
+    name: str, settings: Settings, log: Path, die_with_parent: bool, env: Mapping[str, str] | None = None
+) -> processes.Child:
+    """The process gets only those of the settings that its kind of service needs, and `env`."""
+    update: dict[str, object] = {}
+    role = next((role for role, agent in AGENT_OF.items() if agent == name), None)
+    if name == LEARNER:
+        role = "test" if settings.endpoint("test").url else "repair"
+    if role:
+        endpoint = settings.endpoint(role)
+        update |= {"model_url": endpoint.url, "api_key": endpoint.api_key}
+    withheld = ("EXECCRITIC_",) if role else ("EXECCRITIC_", "OPENAI_")
+    given = {key: value for key, value in os.environ.items() if not key.upper().startswith(withheld)}
+    given |= as_environment(settings.model_copy(update=update), _THINKING if role else _SANDBOXING)
+    given |= {"EXECCRITIC_CONFIG": os.devnull, **(env or {})}
+    argv = [sys.executable, "-m", "execcritic_cli", "serve", name]
+    return processes.start(argv, given, log, die_with_parent)
+
+
+async def unhealthy(channel: grpc.aio.Channel, seconds: float) -> str:
+    """Why no service answers there in that time. Empty if one does."""
+    deadline = time.monotonic() + seconds
+    stub: Any = health_pb2_grpc.HealthStub(channel)
+    while True:
+        try:
+            answer = await stub.Check(health_pb2.HealthCheckRequest(), timeout=seconds)
+            fault = "" if answer.status == health_pb2.HealthCheckResponse.SERVING else "it is not ready"
+        except grpc.aio.AioRpcError as error:
+            fault = str(error.details())
+        if not fault or time.monotonic() > deadline:
+            return fault
+        await asyncio.sleep(0.05)

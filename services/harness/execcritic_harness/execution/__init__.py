@@ -1,0 +1,1 @@
+"""Runs tests on a fresh Base, and says what the result means."""

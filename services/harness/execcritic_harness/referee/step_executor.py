@@ -1,0 +1,89 @@
+"""The moves that need a sandbox. It knows nothing of Kafka, so a replay makes them in the same way."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from execcritic.protocol.decide import Do, Move
+from execcritic.protocol.state import Seat, State
+from execcritic.v1 import events_pb2 as ev
+from execcritic_harness.execution.executor import Executor
+from execcritic_harness.referee import rounds
+from execcritic_harness.referee.gate import Gate
+from execcritic_harness.referee.guard import Guard
+from execcritic_harness.referee.seat_workspace import SeatWorkspace
+from execcritic_harness.sandbox.interface import Environment
+
+
+class StepExecutor:
+    """One episode's environment and workspaces."""
+
+    def __init__(self, executor: Executor, run_id: str = "") -> None:
+        """Without a run, as in a replay, no test run is shared with other episodes."""
+        self._executor = executor
+        self._run_id = run_id
+        self._environment: Environment | None = None
+        self._desks: dict[str, SeatWorkspace] = {}
+        self._guard: Guard | None = None
+
+    async def close(self) -> None:
+        await asyncio.gather(*(desk.close() for desk in self._desks.values()))
+
+    async def desk(self, state: State, seat: str) -> SeatWorkspace:
+        return self._desks.setdefault(seat, SeatWorkspace(self._executor, await self._built(state)))
+
+    async def fill(self, event: ev.Event, move: Move, state: State) -> None:
+        started = time.monotonic()
+        environment = await self._built(state)
+        if move.do == Do.PREPARE:
+            prepared = ev.EnvironmentPrepared(
+                recipe=environment.recipe,
+                base_tree=environment.tree,
+                seconds=time.monotonic() - started,
+                stray_objects=environment.stray_objects,
+            )
+            event.environment_prepared.CopyFrom(prepared)
+            return
+        seat, desk = state.seats[move.seat], await self.desk(state, move.seat)
+        if move.do == Do.EXECUTE:
+            turn = state.turns[seat.name, seat.turns]
+            async with self._executor.limiter.passing():
+                event.turn_executed.CopyFrom(await desk.execute(seat, turn, state.spec.rules))
+        elif move.do == Do.GATE:
+            event.bundle_gated.CopyFrom(await self._gate(environment, state, seat, desk))
+        else:
+            event.round_checked.CopyFrom(await self._check(environment, state, seat, desk))
+
+    async def _built(self, state: State) -> Environment:
+        self._environment = self._environment or await self._executor.environments.get(state.task.recipe)
+        # An episode keeps the command that it began with, whatever would be inferred now.
+        return (
+            replace(self._environment, recipe=state.environment.recipe)
+            if state.environment
+            else self._environment
+        )
+
+    async def _gate(
+        self, environment: Environment, state: State, seat: Seat, desk: SeatWorkspace
+    ) -> ev.BundleGated:
+        gate = Gate(self._for(state), environment, state.spec.rules)
+        if seat.submission:
+            patch = await (await desk.checkout(seat)).patch()
+            return await gate.submitted(patch, seat.submission.submit_test)
+        assert seat.source
+        if seat.source.oracle:
+            assert state.oracle
+            return await gate.oracle(state.oracle.bundle)
+        return await gate.supplied(seat.source.supplied)
+
+    async def _check(
+        self, environment: Environment, state: State, seat: Seat, desk: SeatWorkspace
+    ) -> ev.RoundChecked:
+        executor = self._for(state)
+        self._guard = self._guard or Guard(executor, environment, state.spec.rules)
+        if seat.turns:
+            return await rounds.check_workspace(executor, await desk.checkout(seat), state, self._guard)
+        return await rounds.check_supplied(executor, environment, state, self._guard)
+
+    def _for(self, state: State) -> Executor:
+        return self._executor.for_group(self._run_id, state.spec) if self._run_id else self._executor

@@ -1,0 +1,1 @@
+"""Makes groups and batches from live rollouts, logs and chat files."""

@@ -1,0 +1,117 @@
+"""Conversations for SFT, from rollout logs and chat files.
+
+A teacher's token ids mean nothing to its student, so here alone text is tokenised, by the student's template.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+from jinja2 import TemplateError
+from pydantic import BeforeValidator, Field
+
+from execcritic.errors import InputError
+from execcritic.inputs.rows import Row, as_list, read_rows
+from execcritic.logs import find_logs
+from execcritic.logs.sequences import Turn, merge
+from execcritic.protocol.names import Role
+from execcritic.settings.training import TrainSettings
+from execcritic_learner.data.batches import Batch, NoSignalError, shuffled_epochs
+
+Json = dict[str, Any]
+
+_REASONING = ("reasoning", "reasoning_content", "thinking")
+_THINKING = re.compile(r"(?s)^.*</think>\s*")
+
+
+class Chat(Row):
+    messages: Annotated[list[Json], BeforeValidator(as_list), Field(min_length=2)]
+    tools: Annotated[list[Json], BeforeValidator(as_list)] = Field(default_factory=list)
+
+
+def read_chats(sources: Sequence[Path], roles: Sequence[Role], only_successes: bool) -> list[Chat]:
+    chats = []
+    for source in sources:
+        if not any(next(source.glob(glob), None) for glob in ("run.json", "*/run.json", "rollouts")):
+            chats += read_rows(source, Chat)
+            continue
+        for episode in (episode for log in find_logs(source) for episode in log):
+            chats += (Chat(**chat) for _, chat in episode.sft_examples(roles, only_successes))
+    if not chats:
+        raise InputError(
+            "the sources hold no conversation to learn from. From a log, only test rollouts with Q = 1 and "
+            "repair rollouts that resolve are taken, unless train.only_successes is false. Check --role too."
+        )
+    return chats
+
+
+def chat_batches(chats: list[Chat], tokenizer: Any, settings: TrainSettings) -> Iterator[Batch]:
+    pending, left_out, made = shuffled_epochs(chats, settings.seed, settings.epochs), Counter[str](), False
+    while some := list(islice(pending, settings.examples)):
+        batch = Batch(left_out=left_out)
+        for chat in some:
+            try:
+                rows = merge(chat_turns(chat, tokenizer, settings.reasoning))
+                if not rows or any(len(row.ids) > settings.max_tokens for row in rows):
+                    raise ValueError(f"it has no reply, or is longer than {settings.max_tokens} tokens")
+                batch.sequences += rows
+            except (TemplateError, ValueError, KeyError, TypeError) as error:
+                left_out[str(error)[:200]] += 1
+        if batch.sequences:
+            yield batch
+            left_out, made = Counter(), True
+    if not made:
+        raise NoSignalError(f"every conversation was left out: {'; '.join(islice(left_out, 3))}")
+
+
+def chat_turns(chat: Chat, tokenizer: Any, reasoning: bool) -> Iterable[Turn]:
+    """Each reply under the prompt that the template would give for it, up to its end token."""
+    messages = [_for_template(message, reasoning) for message in chat.messages]
+    text, ids = "", list[int]()
+    for place, message in enumerate(messages):
+        if message["role"] != "assistant" or not place or message.get("step_loss_mask", 1) != 1:
+            continue
+        prompt, whole = (
+            tokenizer.apply_chat_template(
+                messages[:end], chat.tools or None, tokenize=False, add_generation_prompt=open_
+            )
+            for end, open_ in ((place, True), (place + 1, False))
+        )
+        if not whole.startswith(prompt):
+            raise ValueError("the model's chat template does not put a reply after its prompt")
+        reply = "".join(whole[len(prompt) :].rpartition(tokenizer.eos_token)[:2]) or whole[len(prompt) :]
+        if any(call["function"]["name"] not in reply for call in message.get("tool_calls") or ()):
+            raise ValueError("the model's chat template drops tool calls; record with --actions text")
+        if (thought := message.get("reasoning_content")) and thought.strip() not in reply:
+            reply = f"<think>{thought}</think>{reply}"
+        kept = len(text) if prompt.startswith(text) else 0
+        turn = Turn([*(ids if kept else ()), *_encode(tokenizer, prompt[kept:])], _encode(tokenizer, reply))
+        text, ids = prompt + reply, turn.prompt + turn.sampled
+        yield turn
+
+
+def _encode(tokenizer: Any, text: str) -> list[int]:
+    return list(tokenizer.encode(text, add_special_tokens=False))
+
+
+def _for_template(message: Json, reasoning: bool) -> Json:
+    """Templates take reasoning under its older name, and a call's arguments as an object."""
+    shaped = {key: value for key, value in message.items() if value is not None and key not in _REASONING}
+    content = shaped.get("content", "")
+    shaped["content"] = content if isinstance(content, str) else "".join(part["text"] for part in content)
+    if reasoning and (thought := next(filter(None, map(message.get, _REASONING)), None)):
+        shaped["reasoning_content"] = thought
+    if not reasoning and message["role"] == "assistant":
+        shaped["content"] = _THINKING.sub("", shaped["content"])
+    if calls := shaped.get("tool_calls"):
+        shaped["tool_calls"] = [{**call, "function": _with_object(call["function"])} for call in calls]
+    return shaped
+
+
+def _with_object(function: Json) -> Json:
+    arguments = function["arguments"]
+    return {**function, "arguments": json.loads(arguments) if isinstance(arguments, str) else arguments}

@@ -1,0 +1,1 @@
+"""Starts a training job's processes, and keeps its folder."""

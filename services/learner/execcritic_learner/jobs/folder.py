@@ -1,0 +1,106 @@
+"""A job's folder: its checkpoints and metrics. `docs/training.md` gives the format."""
+
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from execcritic.errors import InputError
+from execcritic.files import write_lines, write_whole
+from execcritic.private import make_private
+from execcritic.reading import read_file
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Weights:
+    base: str
+    adapter: str = ""
+
+    @classmethod
+    def of(cls, model: str) -> "Weights":
+        """A job's folder stands for its last checkpoint."""
+        path = Path(model).expanduser()
+        if (path / "job.json").exists():
+            if not (step := JobFolder(path).last_step):
+                raise InputError(f"{model} has no checkpoint yet. Run its job again.")
+            path = JobFolder(path).weights(step)
+        if (path / "adapter_config.json").exists():
+            base = json.loads(read_file(path / "adapter_config.json"))["base_model_name_or_path"]
+            return cls(base, str(path.resolve()))
+        return cls(str(path.resolve()) if path.exists() else model)
+
+
+class JobFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.metrics = self.path / "metrics.jsonl"
+
+    def make(self) -> None:
+        """Makes the folder, or closes it to other users. It refuses one that holds something else."""
+        names = [path.name for path in self.path.glob("*")]
+        if "job.json" not in names and not all(
+            re.fullmatch(r"job(\.\d+)?\.log|job\.pb|\..*", n) for n in names
+        ):
+            raise InputError(f"{self.path} holds other files. Give --out a new folder, or a job's.")
+        make_private(self.path)
+
+    def open(self, name: str, identity: dict[str, Any]) -> str:
+        """Claims the folder, or checks that it is this job's. Returns the job's first name."""
+        file = self.path / "job.json"
+        if not file.exists():
+            self.make()
+            write_whole(file, json.dumps({"format": FORMAT, "name": name, **identity}, indent=1).encode())
+        stored = json.loads(read_file(file))
+        if stored["format"] > FORMAT:
+            raise InputError(f"{self.path} was written by a later ExecCritic. Upgrade to resume it.")
+        if changed := [key for key, value in identity.items() if stored.get(key, value) != value]:
+            if self.last_step:
+                raise InputError(
+                    f"{self.path} holds a job with a different {', '.join(changed)}. "
+                    "Use the same settings to resume, or another --out with this folder as --model."
+                )
+            write_whole(file, json.dumps(stored | identity, indent=1).encode())
+        return str(stored["name"])
+
+    def rewind(self) -> None:
+        """Forgets the steps that no checkpoint holds."""
+        if self.metrics.exists() and (self.path / "job.json").exists():
+            kept = self.last_step
+            write_lines(self.metrics, [row for row in self.rows() if row["step"] <= kept])
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step}"
+
+    def weights(self, step: int) -> Path:
+        return self.checkpoint(step) / "model"
+
+    def _steps(self) -> list[int]:
+        return sorted(int(path.parent.name[5:]) for path in self.path.glob("checkpoints/step-*/state.json"))
+
+    @property
+    def last_step(self) -> int:
+        return max(self._steps(), default=0)
+
+    def state(self) -> dict[str, Any]:
+        step = self.last_step
+        return dict(json.loads(read_file(self.checkpoint(step) / "state.json"))) if step else {}
+
+    def commit(self, step: int, state: dict[str, Any], keep: int) -> None:
+        """A checkpoint counts from the moment that it has its state.json."""
+        write_whole(self.checkpoint(step) / "state.json", json.dumps(state).encode())
+        for old in self._steps()[:-keep]:
+            (self.checkpoint(old) / "state.json").unlink()
+            shutil.rmtree(self.checkpoint(old))
+
+    def record(self, row: dict[str, Any]) -> None:
+        with self.metrics.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A last line that was cut short is left out."""
+        text = self.metrics.read_text() if self.metrics.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]

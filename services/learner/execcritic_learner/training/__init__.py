@@ -1,0 +1,1 @@
+"""Updates a model: the engine, the losses and shared prefixes."""
