@@ -24,7 +24,7 @@ def settings_of(model):
     ("page", "names"),
     [
         (
-            "settings sandboxes kubernetes",
+            "settings sandboxes deployment",
             [name for name in settings_of(Settings) if name not in TrainSettings.model_fields],
         ),
         ("training", list(TrainSettings.model_fields)),
@@ -36,12 +36,12 @@ def settings_of(model):
     ],
 )
 def test_a_page_names_all_that_it_covers(page, names):
-    text = "".join((ROOT / f"docs/{name}.md").read_text() for name in page.split())
+    text = "".join((ROOT / f"docs/reference/{name}.md").read_text() for name in page.split())
     assert [name for name in names if f"`{name}`" not in text] == []
 
 
 def test_the_example_settings_load():
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/settings.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/reference/settings.md").read_text(), re.DOTALL)[1]
     assert Settings(**tomllib.loads(example)).rules.max_revisions == 3
 
 
