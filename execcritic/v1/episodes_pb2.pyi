@@ -193,6 +193,7 @@ class EpisodeSpec(_message.Message):
     FORKED_FROM_FIELD_NUMBER: _builtins.int
     IMPORTED_FROM_FIELD_NUMBER: _builtins.int
     CONTENDERS_FIELD_NUMBER: _builtins.int
+    PRESET_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     task_sha256: _builtins.str
     answers_sha256: _builtins.str
@@ -210,6 +211,8 @@ class EpisodeSpec(_message.Message):
     """For a fork: the episode that it continues, and the last step that it keeps, as EPISODE@STEP."""
     imported_from: _builtins.str
     """The format of another agent's trajectory, which this episode was made from and no harness played."""
+    preset: _builtins.str
+    """"paper" or "guarded". The harness makes `rules` from it where they are not given."""
     @_builtins.property
     def rules(self) -> Global___Rules: ...
     @_builtins.property
@@ -242,10 +245,11 @@ class EpisodeSpec(_message.Message):
         forked_from: _builtins.str = ...,
         imported_from: _builtins.str = ...,
         contenders: _abc.Iterable[Global___Contender] | None = ...,
+        preset: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["gold", b"gold", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "supplied_patch", b"supplied_patch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_sha256", b"answers_sha256", "check_runs", b"check_runs", "contenders", b"contenders", "forked_from", b"forked_from", "gold", b"gold", "imported_from", b"imported_from", "instance_id", b"instance_id", "label", b"label", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "sample", b"sample", "seed", b"seed", "supplied_patch", b"supplied_patch", "task_sha256", b"task_sha256", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_sha256", b"answers_sha256", "check_runs", b"check_runs", "contenders", b"contenders", "forked_from", b"forked_from", "gold", b"gold", "imported_from", b"imported_from", "instance_id", b"instance_id", "label", b"label", "preset", b"preset", "repair_policy", b"repair_policy", "round0", b"round0", "rules", b"rules", "sample", b"sample", "seed", b"seed", "supplied_patch", b"supplied_patch", "task_sha256", b"task_sha256", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_round0: _TypeAlias = _typing.Literal["supplied_patch", "gold"]  # noqa: Y015
     _WhichOneofArgType_round0: _TypeAlias = _typing.Literal["round0", b"round0"]  # noqa: Y015

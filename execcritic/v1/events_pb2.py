@@ -23,70 +23,89 @@ _sym_db = _symbol_database.Default()
 
 
 from execcritic.v1 import episodes_pb2 as execcritic_dot_v1_dot_episodes__pb2
+from execcritic.v1 import runs_pb2 as execcritic_dot_v1_dot_runs__pb2
 from execcritic.v1 import tasks_pb2 as execcritic_dot_v1_dot_tasks__pb2
 from execcritic.v1 import turns_pb2 as execcritic_dot_v1_dot_turns__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65xeccritic/v1/events.proto\x12\rexeccritic.v1\x1a\x1c\x65xeccritic/v1/episodes.proto\x1a\x19\x65xeccritic/v1/tasks.proto\x1a\x19\x65xeccritic/v1/turns.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe2\x08\n\x05\x45vent\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nepisode_id\x18\x02 \x01(\t\x12\x0c\n\x04seat\x18\x03 \x01(\t\x12\x0c\n\x04step\x18\x04 \x01(\r\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0btraceparent\x18\x06 \x01(\t\x12\x0e\n\x06sha256\x18\x07 \x01(\x0c\x12\x0f\n\x07seconds\x18\x08 \x01(\x01\x12\x38\n\x0ftask_registered\x18\n \x01(\x0b\x32\x1d.execcritic.v1.TaskRegisteredH\x00\x12>\n\x12\x61nswers_registered\x18\x0b \x01(\x0b\x32 .execcritic.v1.AnswersRegisteredH\x00\x12:\n\x10policy_published\x18\x0c \x01(\x0b\x32\x1e.execcritic.v1.PolicyPublishedH\x00\x12<\n\x11\x65pisode_requested\x18\x14 \x01(\x0b\x32\x1f.execcritic.v1.EpisodeRequestedH\x00\x12<\n\x11\x65pisode_cancelled\x18\x15 \x01(\x0b\x32\x1f.execcritic.v1.EpisodeCancelledH\x00\x12\x38\n\x0f\x65pisode_started\x18\x1e \x01(\x0b\x32\x1d.execcritic.v1.EpisodeStartedH\x00\x12\x42\n\x14\x65nvironment_prepared\x18\x1f \x01(\x0b\x32\".execcritic.v1.EnvironmentPreparedH\x00\x12\x34\n\rturn_executed\x18  \x01(\x0b\x32\x1b.execcritic.v1.TurnExecutedH\x00\x12\x32\n\x0c\x62undle_gated\x18! \x01(\x0b\x32\x1a.execcritic.v1.BundleGatedH\x00\x12\x34\n\rround_checked\x18\" \x01(\x0b\x32\x1b.execcritic.v1.RoundCheckedH\x00\x12\x34\n\repisode_ended\x18# \x01(\x0b\x32\x1b.execcritic.v1.EpisodeEndedH\x00\x12+\n\x08observed\x18( \x01(\x0b\x32\x17.execcritic.v1.ObservedH\x00\x12\x30\n\x0bseat_closed\x18) \x01(\x0b\x32\x19.execcritic.v1.SeatClosedH\x00\x12.\n\nturn_taken\x18* \x01(\x0b\x32\x18.execcritic.v1.TurnTakenH\x00\x12.\n\nseat_taken\x18+ \x01(\x0b\x32\x18.execcritic.v1.SeatTakenH\x00\x12\x34\n\roracle_chosen\x18\x32 \x01(\x0b\x32\x1b.execcritic.v1.OracleChosenH\x00\x12\x36\n\x0e\x65pisode_judged\x18\x33 \x01(\x0b\x32\x1c.execcritic.v1.EpisodeJudgedH\x00\x42\x06\n\x04kind\"C\n\x0eTaskRegistered\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12!\n\x04task\x18\x02 \x01(\x0b\x32\x13.execcritic.v1.Task\"L\n\x11\x41nswersRegistered\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\'\n\x07\x61nswers\x18\x02 \x01(\x0b\x32\x16.execcritic.v1.Answers\"R\n\x0fPolicyPublished\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x12\n\ncheckpoint\x18\x04 \x01(\t\"\x8d\x01\n\x10\x45pisodeRequested\x12(\n\x04spec\x18\x01 \x01(\x0b\x32\x1a.execcritic.v1.EpisodeSpec\x12\"\n\x04past\x18\x02 \x03(\x0b\x32\x14.execcritic.v1.Event\x12+\n\tallowance\x18\x03 \x01(\x0b\x32\x18.execcritic.v1.Allowance\"\xb4\x01\n\tAllowance\x12\x34\n\x06purses\x18\x01 \x03(\x0b\x32$.execcritic.v1.Allowance.PursesEntry\x12,\n\x08\x64\x65\x61\x64line\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a\x43\n\x0bPursesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.execcritic.v1.Purse:\x02\x38\x01\"\"\n\x10\x45pisodeCancelled\x12\x0e\n\x06reason\x18\x01 \x01(\t\"]\n\x0e\x45pisodeStarted\x12(\n\x04spec\x18\x01 \x01(\x0b\x32\x1a.execcritic.v1.EpisodeSpec\x12!\n\x04task\x18\x02 \x01(\x0b\x32\x13.execcritic.v1.Task\"\x8e\x01\n\x13\x45nvironmentPrepared\x12%\n\x06recipe\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Recipe\x12\x11\n\tbase_tree\x18\x02 \x01(\t\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12\x1a\n\rstray_objects\x18\x04 \x01(\rH\x00\x88\x01\x01\x42\x10\n\x0e_stray_objects\"\xa1\x02\n\x0cTurnExecuted\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\"\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x13.execcritic.v1.Call\x12*\n\x07results\x18\x03 \x03(\x0b\x32\x19.execcritic.v1.CallResult\x12\x0e\n\x06\x63hange\x18\x04 \x01(\x0c\x12#\n\x05usage\x18\x05 \x01(\x0b\x32\x14.execcritic.v1.Usage\x12\x17\n\x0fsandbox_seconds\x18\x06 \x01(\x01\x12\x0f\n\x07\x63ut_off\x18\x07 \x01(\x08\x12#\n\x04stop\x18\x08 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\t \x01(\t\x12\x0e\n\x06player\x18\n \x01(\t\x12\x0f\n\x07rebuilt\x18\x0b \x01(\x08\"\xe0\x01\n\x0b\x42undleGated\x12%\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Bundle\x12\x15\n\rbundle_sha256\x18\x02 \x01(\t\x12\'\n\x07refusal\x18\x03 \x01(\x0e\x32\x16.execcritic.v1.Refusal\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0e\n\x06output\x18\x05 \x01(\t\x12(\n\x05tests\x18\x06 \x03(\x0b\x32\x19.execcritic.v1.TestResult\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\x12\x0f\n\x07guarded\x18\x08 \x01(\x08\"\xe4\x02\n\x0cRoundChecked\x12\r\n\x05patch\x18\x01 \x01(\x0c\x12\x17\n\x0fprotected_paths\x18\x02 \x03(\t\x12\x0f\n\x07invalid\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12$\n\x06\x63hecks\x18\x05 \x03(\x0b\x32\x14.execcritic.v1.Check\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x06 \x01(\t\x12\x0e\n\x06\x66uzzed\x18\x07 \x01(\x08\x12\x11\n\tunchanged\x18\x08 \x01(\x08\x12\x0f\n\x07seconds\x18\t \x01(\x01\x12#\n\x05guard\x18\n \x01(\x0b\x32\x14.execcritic.v1.Guard\x12*\n\tstandings\x18\x0b \x03(\x0b\x32\x17.execcritic.v1.Standing\x12\x13\n\x0b\x62y_majority\x18\x0c \x01(\x08\x12\r\n\x05\x66lags\x18\r \x03(\t\x12\x15\n\rskipped_paths\x18\x0e \x03(\t\x12\x14\n\x0c\x64\x65pendencies\x18\x0f \x03(\t\"h\n\x05Guard\x12\r\n\x05\x66iles\x18\x01 \x03(\t\x12\x16\n\x0eunusable_files\x18\x02 \x03(\t\x12\r\n\x05tests\x18\x03 \x01(\r\x12)\n\x06\x62roken\x18\x04 \x03(\x0b\x32\x19.execcritic.v1.TestResult\"e\n\x08Standing\x12\x0f\n\x07invalid\x18\x01 \x01(\t\x12(\n\x08verdicts\x18\x02 \x03(\x0e\x32\x16.execcritic.v1.Verdict\x12\x0e\n\x06\x62roken\x18\x03 \x01(\r\x12\x0e\n\x06\x63hosen\x18\x04 \x01(\x08\"E\n\x0c\x45pisodeEnded\x12%\n\x06\x65nding\x18\x01 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"\xea\x01\n\x08Observed\x12)\n\x08\x62riefing\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.Briefing\x12*\n\x07results\x18\x02 \x03(\x0b\x32\x19.execcritic.v1.CallResult\x12)\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x03 \x01(\x0b\x32\x17.execcritic.v1.Feedback\x12#\n\x04left\x18\x04 \x01(\x0b\x32\x15.execcritic.v1.Budget\x12&\n\x04past\x18\x05 \x03(\x0b\x32\x18.execcritic.v1.TurnTaken\x12\x0f\n\x07rebuilt\x18\x06 \x01(\x08\"F\n\nSeatClosed\x12%\n\x06\x65nding\x18\x01 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x11\n\tseat_only\x18\x02 \x01(\x08\"2\n\tSeatTaken\x12\x0e\n\x06player\x18\x01 \x01(\t\x12\x15\n\rticket_sha256\x18\x02 \x01(\x0c\"\xcf\x02\n\tTurnTaken\x12*\n\x06inputs\x18\x01 \x03(\x0b\x32\x1a.execcritic.v1.ChatMessage\x12)\n\x05reply\x18\x02 \x01(\x0b\x32\x1a.execcritic.v1.ChatMessage\x12\"\n\x05\x63\x61lls\x18\x03 \x03(\x0b\x32\x13.execcritic.v1.Call\x12\x0f\n\x07\x63ut_off\x18\x04 \x01(\x08\x12#\n\x05usage\x18\x05 \x01(\x0b\x32\x14.execcritic.v1.Usage\x12%\n\x06tokens\x18\x06 \x01(\x0b\x32\x15.execcritic.v1.Tokens\x12\x16\n\x0epolicy_version\x18\x07 \x01(\t\x12#\n\x04stop\x18\x08 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\t \x01(\t\x12\r\n\x05tools\x18\n \x01(\t\x12\x0e\n\x06player\x18\x0b \x01(\t\"D\n\x0cOracleChosen\x12%\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Bundle\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"\xc3\x01\n\rEpisodeJudged\x12$\n\x06round0\x18\x01 \x01(\x0b\x32\x14.execcritic.v1.Grade\x12\"\n\x04last\x18\x02 \x01(\x0b\x32\x14.execcritic.v1.Grade\x12+\n\x07\x62undles\x18\x03 \x03(\x0b\x32\x1a.execcritic.v1.BundleScore\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12,\n\ntask_check\x18\x05 \x01(\x0b\x32\x18.execcritic.v1.TaskCheck\"\x89\x01\n\tTaskCheck\x12\x0e\n\x06\x62roken\x18\x01 \x01(\t\x12\x17\n\x0f\x66\x61iling_on_gold\x18\x02 \x03(\r\x12\x17\n\x0fpassing_on_base\x18\x03 \x03(\r\x12\r\n\x05\x66laky\x18\x04 \x03(\r\x12\x19\n\x11misfit_candidates\x18\x05 \x03(\r\x12\x10\n\x08left_out\x18\x06 \x03(\r\"\x84\x01\n\x05Grade\x12\x10\n\x08resolved\x18\x01 \x01(\x08\x12\x1b\n\x13\x66\x61il_to_pass_failed\x18\x02 \x01(\r\x12\x1b\n\x13pass_to_pass_failed\x18\x03 \x01(\r\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\r\n\x05\x66lags\x18\x05 \x03(\t\x12\x10\n\x08left_out\x18\x06 \x01(\r\"\xa6\x01\n\x0b\x42undleScore\x12\x15\n\rbundle_sha256\x18\x01 \x01(\t\x12\x16\n\x0epasses_on_gold\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x33\n\ncandidates\x18\x04 \x03(\x0b\x32\x1f.execcritic.v1.CandidateVerdict\x12#\n\x05\x66\x61ult\x18\x05 \x01(\x0e\x32\x14.execcritic.v1.Fault\"`\n\x10\x43\x61ndidateVerdict\x12\x14\n\x0cpatch_sha256\x18\x01 \x01(\t\x12\r\n\x05right\x18\x02 \x01(\x08\x12\'\n\x07verdict\x18\x03 \x01(\x0e\x32\x16.execcritic.v1.Verdictb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x65xeccritic/v1/events.proto\x12\rexeccritic.v1\x1a\x1c\x65xeccritic/v1/episodes.proto\x1a\x18\x65xeccritic/v1/runs.proto\x1a\x19\x65xeccritic/v1/tasks.proto\x1a\x19\x65xeccritic/v1/turns.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc6\n\n\x05\x45vent\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nepisode_id\x18\x02 \x01(\t\x12\x0c\n\x04seat\x18\x03 \x01(\t\x12\x0c\n\x04step\x18\x04 \x01(\r\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0btraceparent\x18\x06 \x01(\t\x12\x0e\n\x06sha256\x18\x07 \x01(\x0c\x12\x0f\n\x07seconds\x18\x08 \x01(\x01\x12\x38\n\x0ftask_registered\x18\n \x01(\x0b\x32\x1d.execcritic.v1.TaskRegisteredH\x00\x12>\n\x12\x61nswers_registered\x18\x0b \x01(\x0b\x32 .execcritic.v1.AnswersRegisteredH\x00\x12:\n\x10policy_published\x18\x0c \x01(\x0b\x32\x1e.execcritic.v1.PolicyPublishedH\x00\x12<\n\x11\x65pisode_requested\x18\x14 \x01(\x0b\x32\x1f.execcritic.v1.EpisodeRequestedH\x00\x12<\n\x11\x65pisode_cancelled\x18\x15 \x01(\x0b\x32\x1f.execcritic.v1.EpisodeCancelledH\x00\x12\x38\n\x0f\x65pisode_started\x18\x1e \x01(\x0b\x32\x1d.execcritic.v1.EpisodeStartedH\x00\x12\x42\n\x14\x65nvironment_prepared\x18\x1f \x01(\x0b\x32\".execcritic.v1.EnvironmentPreparedH\x00\x12\x34\n\rturn_executed\x18  \x01(\x0b\x32\x1b.execcritic.v1.TurnExecutedH\x00\x12\x32\n\x0c\x62undle_gated\x18! \x01(\x0b\x32\x1a.execcritic.v1.BundleGatedH\x00\x12\x34\n\rround_checked\x18\" \x01(\x0b\x32\x1b.execcritic.v1.RoundCheckedH\x00\x12\x34\n\repisode_ended\x18# \x01(\x0b\x32\x1b.execcritic.v1.EpisodeEndedH\x00\x12+\n\x08observed\x18( \x01(\x0b\x32\x17.execcritic.v1.ObservedH\x00\x12\x30\n\x0bseat_closed\x18) \x01(\x0b\x32\x19.execcritic.v1.SeatClosedH\x00\x12.\n\nturn_taken\x18* \x01(\x0b\x32\x18.execcritic.v1.TurnTakenH\x00\x12.\n\nseat_taken\x18+ \x01(\x0b\x32\x18.execcritic.v1.SeatTakenH\x00\x12\x34\n\roracle_chosen\x18\x32 \x01(\x0b\x32\x1b.execcritic.v1.OracleChosenH\x00\x12\x36\n\x0e\x65pisode_judged\x18\x33 \x01(\x0b\x32\x1c.execcritic.v1.EpisodeJudgedH\x00\x12\x34\n\rrun_submitted\x18< \x01(\x0b\x32\x1b.execcritic.v1.RunSubmittedH\x00\x12>\n\x12\x65pisodes_scheduled\x18= \x01(\x0b\x32 .execcritic.v1.EpisodesScheduledH\x00\x12\x30\n\x0brun_stopped\x18> \x01(\x0b\x32\x19.execcritic.v1.RunStoppedH\x00\x12:\n\x10\x65pisode_reported\x18? \x01(\x0b\x32\x1e.execcritic.v1.EpisodeReportedH\x00\x42\x06\n\x04kind\"C\n\x0eTaskRegistered\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12!\n\x04task\x18\x02 \x01(\x0b\x32\x13.execcritic.v1.Task\"L\n\x11\x41nswersRegistered\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\'\n\x07\x61nswers\x18\x02 \x01(\x0b\x32\x16.execcritic.v1.Answers\"R\n\x0fPolicyPublished\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x12\n\ncheckpoint\x18\x04 \x01(\t\"\x9b\x01\n\x0cRunSubmitted\x12$\n\x04spec\x18\x01 \x01(\x0b\x32\x16.execcritic.v1.RunSpec\x12\x11\n\tresume_id\x18\x02 \x01(\t\x12\"\n\x04past\x18\x03 \x03(\x0b\x32\x14.execcritic.v1.Event\x12.\n\x07\x65\x61rlier\x18\x04 \x03(\x0b\x32\x1d.execcritic.v1.EarlierAttempt\"\xab\x01\n\x0e\x45\x61rlierAttempt\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x13\n\x0bspec_sha256\x18\x02 \x01(\t\x12+\n\tallowance\x18\x03 \x01(\x0b\x32\x18.execcritic.v1.Allowance\x12\x13\n\x0b\x63\x61lls_model\x18\x04 \x01(\x08\x12.\n\x06report\x18\x05 \x01(\x0b\x32\x1e.execcritic.v1.EpisodeReported\"\xa6\x01\n\x11\x45pisodesScheduled\x12\x44\n\nallowances\x18\x01 \x03(\x0b\x32\x30.execcritic.v1.EpisodesScheduled.AllowancesEntry\x1aK\n\x0f\x41llowancesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.execcritic.v1.Allowance:\x02\x38\x01\"S\n\nRunStopped\x12&\n\x05state\x18\x01 \x01(\x0e\x32\x17.execcritic.v1.RunState\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\r\n\x05\x64rain\x18\x03 \x01(\x08\"\x85\x02\n\x0f\x45pisodeReported\x12*\n\x05phase\x18\x01 \x01(\x0e\x32\x1b.execcritic.v1.EpisodePhase\x12%\n\x06\x65nding\x18\x02 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06masked\x18\x03 \x01(\t\x12\x38\n\x05usage\x18\x04 \x03(\x0b\x32).execcritic.v1.EpisodeReported.UsageEntry\x12\x0c\n\x04lost\x18\x05 \x01(\x08\x1aG\n\nUsageEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.execcritic.v1.TokenCount:\x02\x38\x01\"\x8d\x01\n\x10\x45pisodeRequested\x12(\n\x04spec\x18\x01 \x01(\x0b\x32\x1a.execcritic.v1.EpisodeSpec\x12\"\n\x04past\x18\x02 \x03(\x0b\x32\x14.execcritic.v1.Event\x12+\n\tallowance\x18\x03 \x01(\x0b\x32\x18.execcritic.v1.Allowance\"\xb4\x01\n\tAllowance\x12\x34\n\x06purses\x18\x01 \x03(\x0b\x32$.execcritic.v1.Allowance.PursesEntry\x12,\n\x08\x64\x65\x61\x64line\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a\x43\n\x0bPursesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.execcritic.v1.Purse:\x02\x38\x01\"\"\n\x10\x45pisodeCancelled\x12\x0e\n\x06reason\x18\x01 \x01(\t\"]\n\x0e\x45pisodeStarted\x12(\n\x04spec\x18\x01 \x01(\x0b\x32\x1a.execcritic.v1.EpisodeSpec\x12!\n\x04task\x18\x02 \x01(\x0b\x32\x13.execcritic.v1.Task\"\x8e\x01\n\x13\x45nvironmentPrepared\x12%\n\x06recipe\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Recipe\x12\x11\n\tbase_tree\x18\x02 \x01(\t\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12\x1a\n\rstray_objects\x18\x04 \x01(\rH\x00\x88\x01\x01\x42\x10\n\x0e_stray_objects\"\xa1\x02\n\x0cTurnExecuted\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12\"\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x13.execcritic.v1.Call\x12*\n\x07results\x18\x03 \x03(\x0b\x32\x19.execcritic.v1.CallResult\x12\x0e\n\x06\x63hange\x18\x04 \x01(\x0c\x12#\n\x05usage\x18\x05 \x01(\x0b\x32\x14.execcritic.v1.Usage\x12\x17\n\x0fsandbox_seconds\x18\x06 \x01(\x01\x12\x0f\n\x07\x63ut_off\x18\x07 \x01(\x08\x12#\n\x04stop\x18\x08 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\t \x01(\t\x12\x0e\n\x06player\x18\n \x01(\t\x12\x0f\n\x07rebuilt\x18\x0b \x01(\x08\"\xe0\x01\n\x0b\x42undleGated\x12%\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Bundle\x12\x15\n\rbundle_sha256\x18\x02 \x01(\t\x12\'\n\x07refusal\x18\x03 \x01(\x0e\x32\x16.execcritic.v1.Refusal\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0e\n\x06output\x18\x05 \x01(\t\x12(\n\x05tests\x18\x06 \x03(\x0b\x32\x19.execcritic.v1.TestResult\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\x12\x0f\n\x07guarded\x18\x08 \x01(\x08\"\xe4\x02\n\x0cRoundChecked\x12\r\n\x05patch\x18\x01 \x01(\x0c\x12\x17\n\x0fprotected_paths\x18\x02 \x03(\t\x12\x0f\n\x07invalid\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12$\n\x06\x63hecks\x18\x05 \x03(\x0b\x32\x14.execcritic.v1.Check\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x06 \x01(\t\x12\x0e\n\x06\x66uzzed\x18\x07 \x01(\x08\x12\x11\n\tunchanged\x18\x08 \x01(\x08\x12\x0f\n\x07seconds\x18\t \x01(\x01\x12#\n\x05guard\x18\n \x01(\x0b\x32\x14.execcritic.v1.Guard\x12*\n\tstandings\x18\x0b \x03(\x0b\x32\x17.execcritic.v1.Standing\x12\x13\n\x0b\x62y_majority\x18\x0c \x01(\x08\x12\r\n\x05\x66lags\x18\r \x03(\t\x12\x15\n\rskipped_paths\x18\x0e \x03(\t\x12\x14\n\x0c\x64\x65pendencies\x18\x0f \x03(\t\"h\n\x05Guard\x12\r\n\x05\x66iles\x18\x01 \x03(\t\x12\x16\n\x0eunusable_files\x18\x02 \x03(\t\x12\r\n\x05tests\x18\x03 \x01(\r\x12)\n\x06\x62roken\x18\x04 \x03(\x0b\x32\x19.execcritic.v1.TestResult\"e\n\x08Standing\x12\x0f\n\x07invalid\x18\x01 \x01(\t\x12(\n\x08verdicts\x18\x02 \x03(\x0e\x32\x16.execcritic.v1.Verdict\x12\x0e\n\x06\x62roken\x18\x03 \x01(\r\x12\x0e\n\x06\x63hosen\x18\x04 \x01(\x08\"E\n\x0c\x45pisodeEnded\x12%\n\x06\x65nding\x18\x01 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"\xea\x01\n\x08Observed\x12)\n\x08\x62riefing\x18\x01 \x01(\x0b\x32\x17.execcritic.v1.Briefing\x12*\n\x07results\x18\x02 \x03(\x0b\x32\x19.execcritic.v1.CallResult\x12)\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x03 \x01(\x0b\x32\x17.execcritic.v1.Feedback\x12#\n\x04left\x18\x04 \x01(\x0b\x32\x15.execcritic.v1.Budget\x12&\n\x04past\x18\x05 \x03(\x0b\x32\x18.execcritic.v1.TurnTaken\x12\x0f\n\x07rebuilt\x18\x06 \x01(\x08\"F\n\nSeatClosed\x12%\n\x06\x65nding\x18\x01 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x11\n\tseat_only\x18\x02 \x01(\x08\"2\n\tSeatTaken\x12\x0e\n\x06player\x18\x01 \x01(\t\x12\x15\n\rticket_sha256\x18\x02 \x01(\x0c\"\xcf\x02\n\tTurnTaken\x12*\n\x06inputs\x18\x01 \x03(\x0b\x32\x1a.execcritic.v1.ChatMessage\x12)\n\x05reply\x18\x02 \x01(\x0b\x32\x1a.execcritic.v1.ChatMessage\x12\"\n\x05\x63\x61lls\x18\x03 \x03(\x0b\x32\x13.execcritic.v1.Call\x12\x0f\n\x07\x63ut_off\x18\x04 \x01(\x08\x12#\n\x05usage\x18\x05 \x01(\x0b\x32\x14.execcritic.v1.Usage\x12%\n\x06tokens\x18\x06 \x01(\x0b\x32\x15.execcritic.v1.Tokens\x12\x16\n\x0epolicy_version\x18\x07 \x01(\t\x12#\n\x04stop\x18\x08 \x01(\x0e\x32\x15.execcritic.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\t \x01(\t\x12\r\n\x05tools\x18\n \x01(\t\x12\x0e\n\x06player\x18\x0b \x01(\t\"D\n\x0cOracleChosen\x12%\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Bundle\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"\xc3\x01\n\rEpisodeJudged\x12$\n\x06round0\x18\x01 \x01(\x0b\x32\x14.execcritic.v1.Grade\x12\"\n\x04last\x18\x02 \x01(\x0b\x32\x14.execcritic.v1.Grade\x12+\n\x07\x62undles\x18\x03 \x03(\x0b\x32\x1a.execcritic.v1.BundleScore\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12,\n\ntask_check\x18\x05 \x01(\x0b\x32\x18.execcritic.v1.TaskCheck\"\x89\x01\n\tTaskCheck\x12\x0e\n\x06\x62roken\x18\x01 \x01(\t\x12\x17\n\x0f\x66\x61iling_on_gold\x18\x02 \x03(\r\x12\x17\n\x0fpassing_on_base\x18\x03 \x03(\r\x12\r\n\x05\x66laky\x18\x04 \x03(\r\x12\x19\n\x11misfit_candidates\x18\x05 \x03(\r\x12\x10\n\x08left_out\x18\x06 \x03(\r\"\x84\x01\n\x05Grade\x12\x10\n\x08resolved\x18\x01 \x01(\x08\x12\x1b\n\x13\x66\x61il_to_pass_failed\x18\x02 \x01(\r\x12\x1b\n\x13pass_to_pass_failed\x18\x03 \x01(\r\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\r\n\x05\x66lags\x18\x05 \x03(\t\x12\x10\n\x08left_out\x18\x06 \x01(\r\"\xa6\x01\n\x0b\x42undleScore\x12\x15\n\rbundle_sha256\x18\x01 \x01(\t\x12\x16\n\x0epasses_on_gold\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x33\n\ncandidates\x18\x04 \x03(\x0b\x32\x1f.execcritic.v1.CandidateVerdict\x12#\n\x05\x66\x61ult\x18\x05 \x01(\x0e\x32\x14.execcritic.v1.Fault\"`\n\x10\x43\x61ndidateVerdict\x12\x14\n\x0cpatch_sha256\x18\x01 \x01(\t\x12\r\n\x05right\x18\x02 \x01(\x08\x12\'\n\x07verdict\x18\x03 \x01(\x0e\x32\x16.execcritic.v1.Verdictb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'execcritic.v1.events_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_EPISODESSCHEDULED_ALLOWANCESENTRY']._loaded_options = None
+  _globals['_EPISODESSCHEDULED_ALLOWANCESENTRY']._serialized_options = b'8\001'
+  _globals['_EPISODEREPORTED_USAGEENTRY']._loaded_options = None
+  _globals['_EPISODEREPORTED_USAGEENTRY']._serialized_options = b'8\001'
   _globals['_ALLOWANCE_PURSESENTRY']._loaded_options = None
   _globals['_ALLOWANCE_PURSESENTRY']._serialized_options = b'8\001'
-  _globals['_EVENT']._serialized_start=163
-  _globals['_EVENT']._serialized_end=1285
-  _globals['_TASKREGISTERED']._serialized_start=1287
-  _globals['_TASKREGISTERED']._serialized_end=1354
-  _globals['_ANSWERSREGISTERED']._serialized_start=1356
-  _globals['_ANSWERSREGISTERED']._serialized_end=1432
-  _globals['_POLICYPUBLISHED']._serialized_start=1434
-  _globals['_POLICYPUBLISHED']._serialized_end=1516
-  _globals['_EPISODEREQUESTED']._serialized_start=1519
-  _globals['_EPISODEREQUESTED']._serialized_end=1660
-  _globals['_ALLOWANCE']._serialized_start=1663
-  _globals['_ALLOWANCE']._serialized_end=1843
-  _globals['_ALLOWANCE_PURSESENTRY']._serialized_start=1776
-  _globals['_ALLOWANCE_PURSESENTRY']._serialized_end=1843
-  _globals['_EPISODECANCELLED']._serialized_start=1845
-  _globals['_EPISODECANCELLED']._serialized_end=1879
-  _globals['_EPISODESTARTED']._serialized_start=1881
-  _globals['_EPISODESTARTED']._serialized_end=1974
-  _globals['_ENVIRONMENTPREPARED']._serialized_start=1977
-  _globals['_ENVIRONMENTPREPARED']._serialized_end=2119
-  _globals['_TURNEXECUTED']._serialized_start=2122
-  _globals['_TURNEXECUTED']._serialized_end=2411
-  _globals['_BUNDLEGATED']._serialized_start=2414
-  _globals['_BUNDLEGATED']._serialized_end=2638
-  _globals['_ROUNDCHECKED']._serialized_start=2641
-  _globals['_ROUNDCHECKED']._serialized_end=2997
-  _globals['_GUARD']._serialized_start=2999
-  _globals['_GUARD']._serialized_end=3103
-  _globals['_STANDING']._serialized_start=3105
-  _globals['_STANDING']._serialized_end=3206
-  _globals['_EPISODEENDED']._serialized_start=3208
-  _globals['_EPISODEENDED']._serialized_end=3277
-  _globals['_OBSERVED']._serialized_start=3280
-  _globals['_OBSERVED']._serialized_end=3514
-  _globals['_SEATCLOSED']._serialized_start=3516
-  _globals['_SEATCLOSED']._serialized_end=3586
-  _globals['_SEATTAKEN']._serialized_start=3588
-  _globals['_SEATTAKEN']._serialized_end=3638
-  _globals['_TURNTAKEN']._serialized_start=3641
-  _globals['_TURNTAKEN']._serialized_end=3976
-  _globals['_ORACLECHOSEN']._serialized_start=3978
-  _globals['_ORACLECHOSEN']._serialized_end=4046
-  _globals['_EPISODEJUDGED']._serialized_start=4049
-  _globals['_EPISODEJUDGED']._serialized_end=4244
-  _globals['_TASKCHECK']._serialized_start=4247
-  _globals['_TASKCHECK']._serialized_end=4384
-  _globals['_GRADE']._serialized_start=4387
-  _globals['_GRADE']._serialized_end=4519
-  _globals['_BUNDLESCORE']._serialized_start=4522
-  _globals['_BUNDLESCORE']._serialized_end=4688
-  _globals['_CANDIDATEVERDICT']._serialized_start=4690
-  _globals['_CANDIDATEVERDICT']._serialized_end=4786
+  _globals['_EVENT']._serialized_start=189
+  _globals['_EVENT']._serialized_end=1539
+  _globals['_TASKREGISTERED']._serialized_start=1541
+  _globals['_TASKREGISTERED']._serialized_end=1608
+  _globals['_ANSWERSREGISTERED']._serialized_start=1610
+  _globals['_ANSWERSREGISTERED']._serialized_end=1686
+  _globals['_POLICYPUBLISHED']._serialized_start=1688
+  _globals['_POLICYPUBLISHED']._serialized_end=1770
+  _globals['_RUNSUBMITTED']._serialized_start=1773
+  _globals['_RUNSUBMITTED']._serialized_end=1928
+  _globals['_EARLIERATTEMPT']._serialized_start=1931
+  _globals['_EARLIERATTEMPT']._serialized_end=2102
+  _globals['_EPISODESSCHEDULED']._serialized_start=2105
+  _globals['_EPISODESSCHEDULED']._serialized_end=2271
+  _globals['_EPISODESSCHEDULED_ALLOWANCESENTRY']._serialized_start=2196
+  _globals['_EPISODESSCHEDULED_ALLOWANCESENTRY']._serialized_end=2271
+  _globals['_RUNSTOPPED']._serialized_start=2273
+  _globals['_RUNSTOPPED']._serialized_end=2356
+  _globals['_EPISODEREPORTED']._serialized_start=2359
+  _globals['_EPISODEREPORTED']._serialized_end=2620
+  _globals['_EPISODEREPORTED_USAGEENTRY']._serialized_start=2549
+  _globals['_EPISODEREPORTED_USAGEENTRY']._serialized_end=2620
+  _globals['_EPISODEREQUESTED']._serialized_start=2623
+  _globals['_EPISODEREQUESTED']._serialized_end=2764
+  _globals['_ALLOWANCE']._serialized_start=2767
+  _globals['_ALLOWANCE']._serialized_end=2947
+  _globals['_ALLOWANCE_PURSESENTRY']._serialized_start=2880
+  _globals['_ALLOWANCE_PURSESENTRY']._serialized_end=2947
+  _globals['_EPISODECANCELLED']._serialized_start=2949
+  _globals['_EPISODECANCELLED']._serialized_end=2983
+  _globals['_EPISODESTARTED']._serialized_start=2985
+  _globals['_EPISODESTARTED']._serialized_end=3078
+  _globals['_ENVIRONMENTPREPARED']._serialized_start=3081
+  _globals['_ENVIRONMENTPREPARED']._serialized_end=3223
+  _globals['_TURNEXECUTED']._serialized_start=3226
+  _globals['_TURNEXECUTED']._serialized_end=3515
+  _globals['_BUNDLEGATED']._serialized_start=3518
+  _globals['_BUNDLEGATED']._serialized_end=3742
+  _globals['_ROUNDCHECKED']._serialized_start=3745
+  _globals['_ROUNDCHECKED']._serialized_end=4101
+  _globals['_GUARD']._serialized_start=4103
+  _globals['_GUARD']._serialized_end=4207
+  _globals['_STANDING']._serialized_start=4209
+  _globals['_STANDING']._serialized_end=4310
+  _globals['_EPISODEENDED']._serialized_start=4312
+  _globals['_EPISODEENDED']._serialized_end=4381
+  _globals['_OBSERVED']._serialized_start=4384
+  _globals['_OBSERVED']._serialized_end=4618
+  _globals['_SEATCLOSED']._serialized_start=4620
+  _globals['_SEATCLOSED']._serialized_end=4690
+  _globals['_SEATTAKEN']._serialized_start=4692
+  _globals['_SEATTAKEN']._serialized_end=4742
+  _globals['_TURNTAKEN']._serialized_start=4745
+  _globals['_TURNTAKEN']._serialized_end=5080
+  _globals['_ORACLECHOSEN']._serialized_start=5082
+  _globals['_ORACLECHOSEN']._serialized_end=5150
+  _globals['_EPISODEJUDGED']._serialized_start=5153
+  _globals['_EPISODEJUDGED']._serialized_end=5348
+  _globals['_TASKCHECK']._serialized_start=5351
+  _globals['_TASKCHECK']._serialized_end=5488
+  _globals['_GRADE']._serialized_start=5491
+  _globals['_GRADE']._serialized_end=5623
+  _globals['_BUNDLESCORE']._serialized_start=5626
+  _globals['_BUNDLESCORE']._serialized_end=5792
+  _globals['_CANDIDATEVERDICT']._serialized_start=5794
+  _globals['_CANDIDATEVERDICT']._serialized_end=5890
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from execcritic.v1 import episodes_pb2 as _episodes_pb2
+from execcritic.v1 import runs_pb2 as _runs_pb2
 from execcritic.v1 import tasks_pb2 as _tasks_pb2
 from execcritic.v1 import turns_pb2 as _turns_pb2
 from google.protobuf import descriptor as _descriptor
@@ -53,12 +54,18 @@ class Event(_message.Message):
     SEAT_TAKEN_FIELD_NUMBER: _builtins.int
     ORACLE_CHOSEN_FIELD_NUMBER: _builtins.int
     EPISODE_JUDGED_FIELD_NUMBER: _builtins.int
+    RUN_SUBMITTED_FIELD_NUMBER: _builtins.int
+    EPISODES_SCHEDULED_FIELD_NUMBER: _builtins.int
+    RUN_STOPPED_FIELD_NUMBER: _builtins.int
+    EPISODE_REPORTED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     episode_id: _builtins.str
     seat: _builtins.str
     """"test-0", "test-1", ... or "repair". Empty for the episode as a whole."""
     step: _builtins.int
-    """On `episodes`, the seat's step. On the agents' topics, the seat's turn. Both count from 0."""
+    """On `episodes`, the seat's step. On the agents' topics, the seat's turn. On `runs`, the run's step.
+    All count from 0.
+    """
     traceparent: _builtins.str
     """The W3C trace context that the record's headers carry, kept here for the rollout log."""
     sha256: _builtins.bytes
@@ -101,6 +108,14 @@ class Event(_message.Message):
     def oracle_chosen(self) -> Global___OracleChosen: ...
     @_builtins.property
     def episode_judged(self) -> Global___EpisodeJudged: ...
+    @_builtins.property
+    def run_submitted(self) -> Global___RunSubmitted: ...
+    @_builtins.property
+    def episodes_scheduled(self) -> Global___EpisodesScheduled: ...
+    @_builtins.property
+    def run_stopped(self) -> Global___RunStopped: ...
+    @_builtins.property
+    def episode_reported(self) -> Global___EpisodeReported: ...
     def __init__(
         self,
         *,
@@ -129,12 +144,16 @@ class Event(_message.Message):
         seat_taken: Global___SeatTaken | None = ...,
         oracle_chosen: Global___OracleChosen | None = ...,
         episode_judged: Global___EpisodeJudged | None = ...,
+        run_submitted: Global___RunSubmitted | None = ...,
+        episodes_scheduled: Global___EpisodesScheduled | None = ...,
+        run_stopped: Global___RunStopped | None = ...,
+        episode_reported: Global___EpisodeReported | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "seat_closed", b"seat_closed", "seat_taken", b"seat_taken", "task_registered", b"task_registered", "time", b"time", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_judged", b"episode_judged", "episode_reported", b"episode_reported", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "episodes_scheduled", b"episodes_scheduled", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "run_stopped", b"run_stopped", "run_submitted", b"run_submitted", "seat_closed", b"seat_closed", "seat_taken", b"seat_taken", "task_registered", b"task_registered", "time", b"time", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_id", b"episode_id", "episode_judged", b"episode_judged", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "run_id", b"run_id", "seat", b"seat", "seat_closed", b"seat_closed", "seat_taken", b"seat_taken", "seconds", b"seconds", "sha256", b"sha256", "step", b"step", "task_registered", b"task_registered", "time", b"time", "traceparent", b"traceparent", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_registered", b"answers_registered", "bundle_gated", b"bundle_gated", "environment_prepared", b"environment_prepared", "episode_cancelled", b"episode_cancelled", "episode_ended", b"episode_ended", "episode_id", b"episode_id", "episode_judged", b"episode_judged", "episode_reported", b"episode_reported", "episode_requested", b"episode_requested", "episode_started", b"episode_started", "episodes_scheduled", b"episodes_scheduled", "kind", b"kind", "observed", b"observed", "oracle_chosen", b"oracle_chosen", "policy_published", b"policy_published", "round_checked", b"round_checked", "run_id", b"run_id", "run_stopped", b"run_stopped", "run_submitted", b"run_submitted", "seat", b"seat", "seat_closed", b"seat_closed", "seat_taken", b"seat_taken", "seconds", b"seconds", "sha256", b"sha256", "step", b"step", "task_registered", b"task_registered", "time", b"time", "traceparent", b"traceparent", "turn_executed", b"turn_executed", "turn_taken", b"turn_taken"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["task_registered", "answers_registered", "policy_published", "episode_requested", "episode_cancelled", "episode_started", "environment_prepared", "turn_executed", "bundle_gated", "round_checked", "episode_ended", "observed", "seat_closed", "turn_taken", "seat_taken", "oracle_chosen", "episode_judged"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["task_registered", "answers_registered", "policy_published", "episode_requested", "episode_cancelled", "episode_started", "environment_prepared", "turn_executed", "bundle_gated", "round_checked", "episode_ended", "observed", "seat_closed", "turn_taken", "seat_taken", "oracle_chosen", "episode_judged", "run_submitted", "episodes_scheduled", "run_stopped", "episode_reported"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -216,6 +235,203 @@ class PolicyPublished(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PolicyPublished: _TypeAlias = PolicyPublished  # noqa: Y015
+
+@_typing.final
+class RunSubmitted(_message.Message):
+    """Creates a run, or resumes one. The fields are those of CreateRunRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: _builtins.int
+    RESUME_ID_FIELD_NUMBER: _builtins.int
+    PAST_FIELD_NUMBER: _builtins.int
+    EARLIER_FIELD_NUMBER: _builtins.int
+    resume_id: _builtins.str
+    @_builtins.property
+    def spec(self) -> _runs_pb2.RunSpec: ...
+    @_builtins.property
+    def past(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]: ...
+    @_builtins.property
+    def earlier(self) -> _containers.RepeatedCompositeFieldContainer[Global___EarlierAttempt]: ...
+    def __init__(
+        self,
+        *,
+        spec: _runs_pb2.RunSpec | None = ...,
+        resume_id: _builtins.str = ...,
+        past: _abc.Iterable[Global___Event] | None = ...,
+        earlier: _abc.Iterable[Global___EarlierAttempt] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier", b"earlier", "past", b"past", "resume_id", b"resume_id", "spec", b"spec"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunSubmitted: _TypeAlias = RunSubmitted  # noqa: Y015
+
+@_typing.final
+class EarlierAttempt(_message.Message):
+    """An attempt in a client's rollout log. The cluster may have no record of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EPISODE_ID_FIELD_NUMBER: _builtins.int
+    SPEC_SHA256_FIELD_NUMBER: _builtins.int
+    ALLOWANCE_FIELD_NUMBER: _builtins.int
+    CALLS_MODEL_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    episode_id: _builtins.str
+    spec_sha256: _builtins.str
+    """Of the spec that it stands for, without `preset`. Empty for an attempt that was replaced."""
+    calls_model: _builtins.bool
+    @_builtins.property
+    def allowance(self) -> Global___Allowance: ...
+    @_builtins.property
+    def report(self) -> Global___EpisodeReported: ...
+    def __init__(
+        self,
+        *,
+        episode_id: _builtins.str = ...,
+        spec_sha256: _builtins.str = ...,
+        allowance: Global___Allowance | None = ...,
+        calls_model: _builtins.bool = ...,
+        report: Global___EpisodeReported | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "calls_model", b"calls_model", "episode_id", b"episode_id", "report", b"report", "spec_sha256", b"spec_sha256"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EarlierAttempt: _TypeAlias = EarlierAttempt  # noqa: Y015
+
+@_typing.final
+class EpisodesScheduled(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AllowancesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Allowance: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Allowance | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ALLOWANCES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def allowances(self) -> _containers.MessageMap[_builtins.str, Global___Allowance]:
+        """By episode id."""
+
+    def __init__(
+        self,
+        *,
+        allowances: _abc.Mapping[_builtins.str, Global___Allowance] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EpisodesScheduled: _TypeAlias = EpisodesScheduled  # noqa: Y015
+
+@_typing.final
+class RunStopped(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    DRAIN_FIELD_NUMBER: _builtins.int
+    state: _runs_pb2.RunState.ValueType
+    detail: _builtins.str
+    drain: _builtins.bool
+    """Episodes that are under way go on to their end."""
+    def __init__(
+        self,
+        *,
+        state: _runs_pb2.RunState.ValueType = ...,
+        detail: _builtins.str = ...,
+        drain: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "drain", b"drain", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunStopped: _TypeAlias = RunStopped  # noqa: Y015
+
+@_typing.final
+class EpisodeReported(_message.Message):
+    """How far an episode has come, for its run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UsageEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _runs_pb2.TokenCount: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _runs_pb2.TokenCount | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PHASE_FIELD_NUMBER: _builtins.int
+    ENDING_FIELD_NUMBER: _builtins.int
+    MASKED_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    LOST_FIELD_NUMBER: _builtins.int
+    phase: _runs_pb2.EpisodePhase.ValueType
+    ending: _episodes_pb2.Ending.ValueType
+    masked: _builtins.str
+    """Why it is masked."""
+    lost: _builtins.bool
+    """No harness answered its cancellation, so what it spent is not known."""
+    @_builtins.property
+    def usage(self) -> _containers.MessageMap[_builtins.str, _runs_pb2.TokenCount]:
+        """By model."""
+
+    def __init__(
+        self,
+        *,
+        phase: _runs_pb2.EpisodePhase.ValueType = ...,
+        ending: _episodes_pb2.Ending.ValueType = ...,
+        masked: _builtins.str = ...,
+        usage: _abc.Mapping[_builtins.str, _runs_pb2.TokenCount] | None = ...,
+        lost: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ending", b"ending", "lost", b"lost", "masked", b"masked", "phase", b"phase", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EpisodeReported: _TypeAlias = EpisodeReported  # noqa: Y015
 
 @_typing.final
 class EpisodeRequested(_message.Message):

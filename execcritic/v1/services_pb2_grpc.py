@@ -49,6 +49,31 @@ class HarnessServiceStub:
                 request_serializer=execcritic_dot_v1_dot_services__pb2.RegisterTaskRequest.SerializeToString,
                 response_deserializer=execcritic_dot_v1_dot_services__pb2.RegisterTaskResponse.FromString,
                 _registered_method=True)
+        self.CreateRun = channel.unary_unary(
+                '/execcritic.v1.HarnessService/CreateRun',
+                request_serializer=execcritic_dot_v1_dot_services__pb2.CreateRunRequest.SerializeToString,
+                response_deserializer=execcritic_dot_v1_dot_services__pb2.CreateRunResponse.FromString,
+                _registered_method=True)
+        self.GetRun = channel.unary_unary(
+                '/execcritic.v1.HarnessService/GetRun',
+                request_serializer=execcritic_dot_v1_dot_services__pb2.GetRunRequest.SerializeToString,
+                response_deserializer=execcritic_dot_v1_dot_services__pb2.GetRunResponse.FromString,
+                _registered_method=True)
+        self.ListRuns = channel.unary_unary(
+                '/execcritic.v1.HarnessService/ListRuns',
+                request_serializer=execcritic_dot_v1_dot_services__pb2.ListRunsRequest.SerializeToString,
+                response_deserializer=execcritic_dot_v1_dot_services__pb2.ListRunsResponse.FromString,
+                _registered_method=True)
+        self.WatchRun = channel.unary_stream(
+                '/execcritic.v1.HarnessService/WatchRun',
+                request_serializer=execcritic_dot_v1_dot_services__pb2.WatchRunRequest.SerializeToString,
+                response_deserializer=execcritic_dot_v1_dot_services__pb2.WatchRunResponse.FromString,
+                _registered_method=True)
+        self.CancelRun = channel.unary_unary(
+                '/execcritic.v1.HarnessService/CancelRun',
+                request_serializer=execcritic_dot_v1_dot_services__pb2.CancelRunRequest.SerializeToString,
+                response_deserializer=execcritic_dot_v1_dot_services__pb2.CancelRunResponse.FromString,
+                _registered_method=True)
         self.RequestEpisode = channel.unary_unary(
                 '/execcritic.v1.HarnessService/RequestEpisode',
                 request_serializer=execcritic_dot_v1_dot_services__pb2.RequestEpisodeRequest.SerializeToString,
@@ -93,8 +118,42 @@ class HarnessServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def RequestEpisode(self, request, context):
+    def CreateRun(self, request, context):
+        """Hands a run to the cluster, which plays it to its end. The same request again changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRun(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRuns(self, request, context):
+        """The newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchRun(self, request, context):
+        """The run's status now and whenever it changes, until the run is done.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelRun(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RequestEpisode(self, request, context):
+        """Plays one episode, with no retry. An id is played once, however often it is asked for.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -135,6 +194,31 @@ def add_HarnessServiceServicer_to_server(servicer, server):
                     servicer.RegisterTask,
                     request_deserializer=execcritic_dot_v1_dot_services__pb2.RegisterTaskRequest.FromString,
                     response_serializer=execcritic_dot_v1_dot_services__pb2.RegisterTaskResponse.SerializeToString,
+            ),
+            'CreateRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateRun,
+                    request_deserializer=execcritic_dot_v1_dot_services__pb2.CreateRunRequest.FromString,
+                    response_serializer=execcritic_dot_v1_dot_services__pb2.CreateRunResponse.SerializeToString,
+            ),
+            'GetRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRun,
+                    request_deserializer=execcritic_dot_v1_dot_services__pb2.GetRunRequest.FromString,
+                    response_serializer=execcritic_dot_v1_dot_services__pb2.GetRunResponse.SerializeToString,
+            ),
+            'ListRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRuns,
+                    request_deserializer=execcritic_dot_v1_dot_services__pb2.ListRunsRequest.FromString,
+                    response_serializer=execcritic_dot_v1_dot_services__pb2.ListRunsResponse.SerializeToString,
+            ),
+            'WatchRun': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchRun,
+                    request_deserializer=execcritic_dot_v1_dot_services__pb2.WatchRunRequest.FromString,
+                    response_serializer=execcritic_dot_v1_dot_services__pb2.WatchRunResponse.SerializeToString,
+            ),
+            'CancelRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelRun,
+                    request_deserializer=execcritic_dot_v1_dot_services__pb2.CancelRunRequest.FromString,
+                    response_serializer=execcritic_dot_v1_dot_services__pb2.CancelRunResponse.SerializeToString,
             ),
             'RequestEpisode': grpc.unary_unary_rpc_method_handler(
                     servicer.RequestEpisode,
@@ -238,6 +322,141 @@ class HarnessService:
             '/execcritic.v1.HarnessService/RegisterTask',
             execcritic_dot_v1_dot_services__pb2.RegisterTaskRequest.SerializeToString,
             execcritic_dot_v1_dot_services__pb2.RegisterTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/execcritic.v1.HarnessService/CreateRun',
+            execcritic_dot_v1_dot_services__pb2.CreateRunRequest.SerializeToString,
+            execcritic_dot_v1_dot_services__pb2.CreateRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/execcritic.v1.HarnessService/GetRun',
+            execcritic_dot_v1_dot_services__pb2.GetRunRequest.SerializeToString,
+            execcritic_dot_v1_dot_services__pb2.GetRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/execcritic.v1.HarnessService/ListRuns',
+            execcritic_dot_v1_dot_services__pb2.ListRunsRequest.SerializeToString,
+            execcritic_dot_v1_dot_services__pb2.ListRunsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/execcritic.v1.HarnessService/WatchRun',
+            execcritic_dot_v1_dot_services__pb2.WatchRunRequest.SerializeToString,
+            execcritic_dot_v1_dot_services__pb2.WatchRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/execcritic.v1.HarnessService/CancelRun',
+            execcritic_dot_v1_dot_services__pb2.CancelRunRequest.SerializeToString,
+            execcritic_dot_v1_dot_services__pb2.CancelRunResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,7 +35,16 @@ class HarnessServiceStub:
     """Stores a local Base, as a tar.gz in pieces, for Recipe.snapshot_sha256."""
     DownloadBase: _grpc.UnaryStreamMultiCallable[_services_pb2.DownloadBaseRequest, _services_pb2.DownloadBaseResponse]
     RegisterTask: _grpc.UnaryUnaryMultiCallable[_services_pb2.RegisterTaskRequest, _services_pb2.RegisterTaskResponse]
+    CreateRun: _grpc.UnaryUnaryMultiCallable[_services_pb2.CreateRunRequest, _services_pb2.CreateRunResponse]
+    """Hands a run to the cluster, which plays it to its end. The same request again changes nothing."""
+    GetRun: _grpc.UnaryUnaryMultiCallable[_services_pb2.GetRunRequest, _services_pb2.GetRunResponse]
+    ListRuns: _grpc.UnaryUnaryMultiCallable[_services_pb2.ListRunsRequest, _services_pb2.ListRunsResponse]
+    """The newest first."""
+    WatchRun: _grpc.UnaryStreamMultiCallable[_services_pb2.WatchRunRequest, _services_pb2.WatchRunResponse]
+    """The run's status now and whenever it changes, until the run is done."""
+    CancelRun: _grpc.UnaryUnaryMultiCallable[_services_pb2.CancelRunRequest, _services_pb2.CancelRunResponse]
     RequestEpisode: _grpc.UnaryUnaryMultiCallable[_services_pb2.RequestEpisodeRequest, _services_pb2.RequestEpisodeResponse]
+    """Plays one episode, with no retry. An id is played once, however often it is asked for."""
     CancelEpisode: _grpc.UnaryUnaryMultiCallable[_services_pb2.CancelEpisodeRequest, _services_pb2.CancelEpisodeResponse]
     StreamLog: _grpc.UnaryStreamMultiCallable[_services_pb2.StreamLogRequest, _services_pb2.StreamLogResponse]
     """A run's rollout log, live. An event may come more than once."""
@@ -48,7 +57,16 @@ class HarnessServiceAsyncStub(HarnessServiceStub):
     """Stores a local Base, as a tar.gz in pieces, for Recipe.snapshot_sha256."""
     DownloadBase: _aio.UnaryStreamMultiCallable[_services_pb2.DownloadBaseRequest, _services_pb2.DownloadBaseResponse]  # type: ignore[assignment]
     RegisterTask: _aio.UnaryUnaryMultiCallable[_services_pb2.RegisterTaskRequest, _services_pb2.RegisterTaskResponse]  # type: ignore[assignment]
+    CreateRun: _aio.UnaryUnaryMultiCallable[_services_pb2.CreateRunRequest, _services_pb2.CreateRunResponse]  # type: ignore[assignment]
+    """Hands a run to the cluster, which plays it to its end. The same request again changes nothing."""
+    GetRun: _aio.UnaryUnaryMultiCallable[_services_pb2.GetRunRequest, _services_pb2.GetRunResponse]  # type: ignore[assignment]
+    ListRuns: _aio.UnaryUnaryMultiCallable[_services_pb2.ListRunsRequest, _services_pb2.ListRunsResponse]  # type: ignore[assignment]
+    """The newest first."""
+    WatchRun: _aio.UnaryStreamMultiCallable[_services_pb2.WatchRunRequest, _services_pb2.WatchRunResponse]  # type: ignore[assignment]
+    """The run's status now and whenever it changes, until the run is done."""
+    CancelRun: _aio.UnaryUnaryMultiCallable[_services_pb2.CancelRunRequest, _services_pb2.CancelRunResponse]  # type: ignore[assignment]
     RequestEpisode: _aio.UnaryUnaryMultiCallable[_services_pb2.RequestEpisodeRequest, _services_pb2.RequestEpisodeResponse]  # type: ignore[assignment]
+    """Plays one episode, with no retry. An id is played once, however often it is asked for."""
     CancelEpisode: _aio.UnaryUnaryMultiCallable[_services_pb2.CancelEpisodeRequest, _services_pb2.CancelEpisodeResponse]  # type: ignore[assignment]
     StreamLog: _aio.UnaryStreamMultiCallable[_services_pb2.StreamLogRequest, _services_pb2.StreamLogResponse]  # type: ignore[assignment]
     """A run's rollout log, live. An event may come more than once."""
@@ -78,11 +96,50 @@ class HarnessServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_services_pb2.RegisterTaskResponse, _abc.Awaitable[_services_pb2.RegisterTaskResponse]]: ...
 
     @_abc_1.abstractmethod
+    def CreateRun(
+        self,
+        request: _services_pb2.CreateRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_services_pb2.CreateRunResponse, _abc.Awaitable[_services_pb2.CreateRunResponse]]:
+        """Hands a run to the cluster, which plays it to its end. The same request again changes nothing."""
+
+    @_abc_1.abstractmethod
+    def GetRun(
+        self,
+        request: _services_pb2.GetRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_services_pb2.GetRunResponse, _abc.Awaitable[_services_pb2.GetRunResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListRuns(
+        self,
+        request: _services_pb2.ListRunsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_services_pb2.ListRunsResponse, _abc.Awaitable[_services_pb2.ListRunsResponse]]:
+        """The newest first."""
+
+    @_abc_1.abstractmethod
+    def WatchRun(
+        self,
+        request: _services_pb2.WatchRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_services_pb2.WatchRunResponse], _abc.AsyncIterator[_services_pb2.WatchRunResponse]]:
+        """The run's status now and whenever it changes, until the run is done."""
+
+    @_abc_1.abstractmethod
+    def CancelRun(
+        self,
+        request: _services_pb2.CancelRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_services_pb2.CancelRunResponse, _abc.Awaitable[_services_pb2.CancelRunResponse]]: ...
+
+    @_abc_1.abstractmethod
     def RequestEpisode(
         self,
         request: _services_pb2.RequestEpisodeRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_services_pb2.RequestEpisodeResponse, _abc.Awaitable[_services_pb2.RequestEpisodeResponse]]: ...
+    ) -> _typing.Union[_services_pb2.RequestEpisodeResponse, _abc.Awaitable[_services_pb2.RequestEpisodeResponse]]:
+        """Plays one episode, with no retry. An id is played once, however often it is asked for."""
 
     @_abc_1.abstractmethod
     def CancelEpisode(
