@@ -22,21 +22,31 @@ def _backend(name: str) -> str:
 
 
 class SandboxSettings(BaseModel):
+    """Where commands and tests run, and the limits on each of them."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     backend: Annotated[str, AfterValidator(_backend)] = "bubblewrap"
-    """`bubblewrap`, `docker`, `kubernetes`, or the path of a plug-in."""
+    """`bubblewrap`, `docker`, `kubernetes`, or the path of a plug-in. The flag is `--sandbox`."""
     options: dict[str, Any] = {}
-    """For a plug-in back end, which is given them as they are."""
+    """A plug-in back end's own settings, which it is given as they are."""
     bwrap: str | None = None
+    """bubblewrap 0.11 or later. The default is the one on PATH, or else conda-forge's."""
     base_image: str | None = None
+    """Under Docker and Kubernetes, the image that a Base without one is built on. The default depends on the
+    language."""
     memory_mb: int = Field(default=4096, ge=16)
+    """The memory of one command or test run."""
     processes: int = Field(default=512, ge=8)
+    """Its processes."""
     disk_mb: int = Field(default=2048, ge=1)
+    """What it may have on disk, beyond Base."""
     output_mb: int = Field(default=64, ge=1)
+    """What it may print."""
     build_seconds: int = Field(default=1800, ge=1)
+    """The timeout of an install or a rebuild."""
     parallel: int = Field(default_factory=_cores, ge=1)
-    """Test runs at once, in each of the harness and the judge."""
+    """Test runs at once, in each of the harness and the judge. The default is the number of cores."""
     kubernetes: PodSettings = PodSettings()
 
     def for_builds(self) -> Self:
