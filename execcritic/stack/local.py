@@ -2,9 +2,7 @@
 
 import asyncio
 import hashlib
-import os
 import secrets
-import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -17,24 +15,21 @@ from pydantic import BaseModel, SecretStr
 
 from execcritic.bus import connection
 from execcritic.bus.provision import provision
-from execcritic.bus.topics import HARNESS, JUDGE, LEARNER, REPAIR_AGENT, TEST_AGENT, USERS
+from execcritic.bus.topics import HARNESS, JUDGE, REPAIR_AGENT, TEST_AGENT, USERS
 from execcritic.errors import OperationalError, require_space
 from execcritic.files import remove, write_whole
 from execcritic.private import make_own_folders, make_private
 from execcritic.protocol.names import Role
 from execcritic.service.auth import open_own_channel
 from execcritic.service.credentials import Credentials
-from execcritic.settings import KafkaSettings, Settings, as_environment
+from execcritic.settings import KafkaSettings, Settings
 from execcritic.stack import broker, processes
+from execcritic.stack.services import AGENT_OF as AGENT_OF
+from execcritic.stack.services import start_service
 
 SERVICES = (HARNESS, JUDGE, TEST_AGENT, REPAIR_AGENT)
-AGENT_OF: dict[Role, str] = {"test": TEST_AGENT, "repair": REPAIR_AGENT}
 KAFKA = "kafka"
 START_SECONDS = 180
-
-_SHARED = {"home", "kafka", "listen", "workers"}
-_SANDBOXING = {*_SHARED, "cache", "store", "conda_channel", "sandbox", "runners", "patience_seconds"}
-_THINKING = {*_SHARED, "model_url", "api_key", "endpoints", "model_api", "model_retries", "model_seconds"}
 
 
 class _State(BaseModel):
@@ -198,25 +193,6 @@ class Stack:
 
     def _save(self) -> None:
         write_whole(self._file, self._state.model_dump_json().encode())
-
-
-def start_service(
-    name: str, settings: Settings, log: Path, die_with_parent: bool, env: Mapping[str, str] | None = None
-) -> processes.Child:
-    """The process gets only those of the settings that its kind of service needs, and `env`."""
-    update: dict[str, object] = {}
-    role = next((role for role, agent in AGENT_OF.items() if agent == name), None)
-    if name == LEARNER:
-        role = "test" if settings.endpoint("test").url else "repair"
-    if role:
-        endpoint = settings.endpoint(role)
-        update |= {"model_url": endpoint.url, "api_key": endpoint.api_key}
-    withheld = ("EXECCRITIC_",) if role else ("EXECCRITIC_", "OPENAI_")
-    given = {key: value for key, value in os.environ.items() if not key.upper().startswith(withheld)}
-    given |= as_environment(settings.model_copy(update=update), _THINKING if role else _SANDBOXING)
-    given |= {"EXECCRITIC_CONFIG": os.devnull, **(env or {})}
-    argv = [sys.executable, "-m", "execcritic_cli", "serve", name]
-    return processes.start(argv, given, log, die_with_parent)
 
 
 async def unhealthy(channel: grpc.aio.Channel, seconds: float) -> str:

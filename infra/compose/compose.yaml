@@ -63,7 +63,7 @@ services:
 
   harness:
     <<: *sandboxing
-    command: [serve, harness]
+    entrypoint: [python, -P, -m, execcritic_harness]
     ports: ["127.0.0.1:50051:50051"]
     environment:
       <<: *settings
@@ -83,7 +83,7 @@ services:
 
   judge:
     <<: *sandboxing
-    command: [serve, judge]
+    entrypoint: [python, -P, -m, execcritic_harness, judge]
     environment:
       <<: *settings
       EXECCRITIC_KAFKA__PASSWORD: ${PASSWORD_JUDGE}
@@ -96,7 +96,7 @@ services:
 
   test-agent:
     <<: *agent
-    command: [serve, test-agent]
+    entrypoint: [python, -P, -m, execcritic_test_agent]
     environment:
       <<: *settings
       EXECCRITIC_KAFKA__PASSWORD: ${PASSWORD_TEST_AGENT}
@@ -105,7 +105,7 @@ services:
 
   repair-agent:
     <<: *agent
-    command: [serve, repair-agent]
+    entrypoint: [python, -P, -m, execcritic_repair_agent]
     environment:
       <<: *settings
       EXECCRITIC_KAFKA__PASSWORD: ${PASSWORD_REPAIR_AGENT}

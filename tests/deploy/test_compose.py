@@ -72,7 +72,8 @@ def test_its_services_complete_an_episode(compose, models, project, alone, tmp_p
                 key: str(moved.get(key.removeprefix("EXECCRITIC_"), value)) for key, value in given
             }
             env["EXECCRITIC_HOME"] = str(tmp_path / name)
-            argv = [sys.executable, "-m", "execcritic_cli", *compose[name]["command"]]
+            words = compose[name].get("entrypoint") or ["python", "-m", "execcritic_cli"]
+            argv = [sys.executable, *words[1:], *(compose[name].get("command") or ())]
             children.append(processes.start(argv, env, tmp_path / f"{name}.log", die_with_parent=True))
         wait_until(lambda: "serving" in children[1].log_tail(), 600)
         env = {"EXECCRITIC_TLS__CA_FILE": str(tls / "tls.crt")}

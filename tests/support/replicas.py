@@ -15,7 +15,8 @@ from execcritic.bus.topics import USERS, group_of
 from execcritic.errors import InputError, OperationalError
 from execcritic.settings import KafkaSettings, load_settings
 from execcritic.stack import broker, processes
-from execcritic.stack.local import KAFKA, SERVICES, start_service
+from execcritic.stack.local import KAFKA, SERVICES
+from execcritic.stack.services import start_service
 from support import Cli, wait_until
 
 SESSION_SECONDS = 6

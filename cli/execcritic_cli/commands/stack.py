@@ -4,8 +4,7 @@ Each imports what it needs when it runs, so that `--help` loads neither Kafka no
 """
 
 import asyncio
-import gc
-import importlib
+import os
 from collections.abc import Callable
 from typing import Annotated, Literal
 
@@ -64,7 +63,6 @@ def down(
 
 
 def serve(
-    context: typer.Context,
     service: Annotated[
         Literal["harness", "judge", "test-agent", "repair-agent", "learner", "model"], typer.Argument()
     ],
@@ -78,25 +76,17 @@ def serve(
     config: o.Config = None,
 ) -> None:
     """Run one service in the foreground, against the broker that the settings name, or serve a model."""
-    settings = o.settings_of(context)
+    from execcritic.stack.services import command
+
     if bool(arguments) != (service == "model"):
         raise InputError("`serve model` takes a model's name, and no other service takes one.")
-    gc.set_threshold(100_000)  # Imports leave no garbage to find. A service sets its own once they are done.
-    if service in ("harness", "judge"):
-        make_own_folders(settings)
+    given = {"--listen": listen, "--workers": workers, "--model-url": model_url, "--config": config}
+    flags = [f"{flag}={value}" for flag, value in given.items() if value is not None]
     if arguments:
-        from execcritic_learner.serving import start
-
-        start.serve(arguments[0], listen or "127.0.0.1:8000", settings, arguments[1:])
-    elif service == "learner":
-        importlib.import_module("execcritic_learner.service").serve(settings)
-    elif service in ("harness", "judge"):
-        package = "referee" if service == "harness" else "judge"
-        importlib.import_module(f"execcritic_harness.{package}.service").serve(settings)
+        argv = [*command("learner"), *flags, f"--serve-model={arguments[0]}", "--", *arguments[1:]]
     else:
-        from execcritic.agent.service import serve
-
-        serve(importlib.import_module(f"execcritic_{service.replace('-', '_')}.role").ROLE, settings)
+        argv = [*command(service), *flags]
+    os.execv(argv[0], argv)
 
 
 def doctor(

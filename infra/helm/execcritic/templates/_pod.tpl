@@ -67,7 +67,7 @@ spec:
   containers:
     - name: {{ .name }}
       {{- include "execcritic.containerBase" . | nindent 6 }}
-      command: [execcritic, serve, {{ .name }}]
+      command: [python, -P, -m, {{ eq .name "judge" | ternary "execcritic_harness, judge" (printf "execcritic_%s" (replace "-" "_" .name)) }}]
       ports: [{name: grpc, containerPort: 50051}, {name: metrics, containerPort: 9464}]
       {{- include "execcritic.probes" (dict "alive" (dict "port" "metrics" "path" "/healthz") "ready" (dict "port" "metrics" "path" "/readyz")) | nindent 6 }}
       env:
