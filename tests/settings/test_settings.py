@@ -1,7 +1,7 @@
 import pytest
 
 from execcritic.errors import InputError
-from execcritic.settings import load_settings
+from execcritic.settings import load_settings, read_by
 
 
 def test_a_secret_loses_the_newline_of_the_file_that_it_came_from(monkeypatch):
@@ -47,3 +47,12 @@ def test_variables_of_the_project_of_kubernetes_and_of_tables_are_known(monkeypa
     }.items():
         monkeypatch.setenv(f"EXECCRITIC_{name}", value)
     assert list(load_settings().endpoints) == ["large"]
+
+
+def test_only_a_service_that_calls_a_model_reads_its_key():
+    for service in ("harness", "judge"):
+        assert {"kafka", "sandbox"} <= read_by(service)
+        assert not {"api_key", "model_url", "endpoints"} & read_by(service)
+    for service in ("test-agent", "repair-agent", "learner"):
+        assert {"kafka", "api_key", "model_retries"} <= read_by(service)
+        assert not {"sandbox", "test_api_key", "repair_api_key"} & read_by(service)
