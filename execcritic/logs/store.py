@@ -1,4 +1,4 @@
-"""The rollout log: a run's events as files, readable with no broker. `docs/logs.md` gives the format."""
+"""The rollout log: a run's events as files, readable with no broker. `docs/reference/logs.md` gives the format."""
 
 import hashlib
 import io
@@ -84,6 +84,16 @@ def turns_in(event: Event) -> list[Event]:
     return [one for one in (event, *event.episode_requested.past) if one.HasField("turn_taken")]
 
 
+def is_log(folder: Path) -> bool:
+    return (folder / "run.json").exists()
+
+
+def log_folders(folder: Path) -> list[Path]:
+    """Finds a log, the logs of a live training job or those of an archive. It may find none."""
+    globs = ["run.json"] if is_log(folder) else ["*/run.json", "rollouts/*/run.json"]
+    return [path.parent for glob in globs for path in sorted(folder.glob(glob))]
+
+
 class RolloutLog:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -114,17 +124,26 @@ class RolloutLog:
     def unread_bytes(self, episode_id: str) -> int:
         """The length of a last record that was cut short."""
         whole = max((end for _, end in self._records(episode_id)), default=0)
-        return self._path(episode_id).stat().st_size - whole
+        return self.events_file(episode_id).stat().st_size - whole
 
     def base_file(self, sha256: str) -> Path:
         return self.folder / "bases" / f"{sha256}.tar.gz"
 
-    def _path(self, episode_id: str) -> Path:
+    def events_file(self, episode_id: str) -> Path:
         return self.folder / "events" / f"{episode_id}.pb"
+
+    def was_superseded(self, episode_id: str) -> bool:
+        return (self.folder / "events" / "superseded" / f"{episode_id}.pb").exists()
+
+    def holds(self, path: Path) -> bool:
+        """Says whether a path is the log's header or lies among its events."""
+        return any(
+            path.resolve().is_relative_to((self.folder / name).resolve()) for name in ("events", "run.json")
+        )
 
     def _records(self, episode_id: str) -> Iterator[tuple[Event, int]]:
         """Each event and where it ends. A last record that a crash or a full disk cut short is left out."""
-        stream = io.BytesIO(data := self._path(episode_id).read_bytes())
+        stream = io.BytesIO(data := self.events_file(episode_id).read_bytes())
         while True:
             try:
                 event = proto.parse_length_prefixed(Event, stream)
@@ -132,7 +151,7 @@ class RolloutLog:
                 if stream.tell() >= len(data):
                     return
                 raise InputError(
-                    f"{self._path(episode_id)} is damaged in the record that ends at byte {stream.tell()}. "
+                    f"{self.events_file(episode_id)} is damaged in the record that ends at byte {stream.tell()}. "
                     "Restore it, or remove it."
                 ) from None
             if event is None:
@@ -144,21 +163,21 @@ class LogWriter(RolloutLog):
     """Opens a log to add to it, making it if need be. One process at a time can."""
 
     def __init__(self, folder: Path, run_id: str = "") -> None:
-        if (folder / "run.json").exists():
+        if is_log(folder):
             super().__init__(folder)
         elif folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*")):
             raise InputError(
                 f"{folder} holds other files. Give --out a new or empty folder, or an earlier log."
             )
         make_private(folder)
-        self._lock = FileLock(folder / ".lock", blocking=False)
+        self._lock = FileLock(folder / ".lock", blocking=False, thread_local=False)
         try:
             self._lock.acquire()
         except Timeout:
             raise InputError(
                 f"another command is writing {folder}. Wait for it, or choose another --out."
             ) from None
-        if not (folder / "run.json").exists():
+        if not is_log(folder):
             _create(folder, run_id or uuid.uuid4().hex[:16])
         super().__init__(folder)
         make_private(folder / "events")
@@ -195,7 +214,7 @@ class LogWriter(RolloutLog):
                 fresh.append(event)
                 proto.serialize_length_prefixed(event, records[name])
         for name, record in records.items():
-            with self._path(name).open("ab") as file:
+            with self.events_file(name).open("ab") as file:
                 file.write(record.getvalue())
                 file.flush()
                 os.fsync(file.fileno())
@@ -206,11 +225,8 @@ class LogWriter(RolloutLog):
 
     def supersede(self, episode_id: str) -> None:
         """Sets an attempt aside, so that a new one can take its place in the results."""
-        self._path(episode_id).rename(self.folder / "events" / "superseded" / f"{episode_id}.pb")
+        self.events_file(episode_id).rename(self.folder / "events" / "superseded" / f"{episode_id}.pb")
         del self.rollouts[episode_id]
-
-    def was_superseded(self, episode_id: str) -> bool:
-        return (self.folder / "events" / "superseded" / f"{episode_id}.pb").exists()
 
     def superseded(self) -> Iterator[Rollout]:
         paths = (self.folder / "events" / "superseded").glob("*.pb")
@@ -226,8 +242,8 @@ class LogWriter(RolloutLog):
         for event, end in self._records(episode_id):
             rollout.add(event)
             size = end
-        if self._path(episode_id).stat().st_size > size:
-            os.truncate(self._path(episode_id), size)
+        if self.events_file(episode_id).stat().st_size > size:
+            os.truncate(self.events_file(episode_id), size)
         return rollout
 
 
