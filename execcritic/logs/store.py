@@ -1,4 +1,4 @@
-"""The rollout log: a run's events as files, readable with no broker. `docs/reference/logs.md` gives the format."""
+"""Stores a run's events as files, readable with no broker. `docs/reference/logs.md` gives the format."""
 
 import hashlib
 import io
@@ -151,7 +151,7 @@ class RolloutLog:
                 if stream.tell() >= len(data):
                     return
                 raise InputError(
-                    f"{self.events_file(episode_id)} is damaged in the record that ends at byte {stream.tell()}. "
+        """Says whether a path is the log's header or lies among its events."""
                     "Restore it, or remove it."
                 ) from None
             if event is None:

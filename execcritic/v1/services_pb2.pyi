@@ -759,7 +759,9 @@ class TrainingJob(_message.Message):
     """A model's name on the Hub, a model's folder, or an earlier job's folder."""
     out: _builtins.str
     train: _builtins.str
-    """JSON objects of the `train` and `rewards` settings."""
+    """JSON objects of the `train` and `rewards` settings. `rewards.function` is the learner's own setting,
+    and a job that names another is refused.
+    """
     rewards: _builtins.str
     @_builtins.property
     def sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -837,15 +839,23 @@ class StartJobResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_ID_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_STEP_FIELD_NUMBER: _builtins.int
+    LOG_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
+    checkpoint_step: _builtins.int
+    """The step of the job's last checkpoint, or 0 if it has none."""
+    log: _builtins.str
+    """The file that holds the trainer's own output."""
     def __init__(
         self,
         *,
         job_id: _builtins.str = ...,
+        checkpoint_step: _builtins.int = ...,
+        log: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint_step", b"checkpoint_step", "job_id", b"job_id", "log", b"log"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -902,18 +912,22 @@ class JobEnded(_message.Message):
 
     STATUS_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
     status: _builtins.int
     """As the command's: 0 finished, 1 no signal, 2 bad input, 3 an operational failure or a stop."""
     detail: _builtins.str
+    checkpoint: _builtins.str
+    """The folder of the last checkpoint's weights, if there is one."""
     def __init__(
         self,
         *,
         status: _builtins.int = ...,
         detail: _builtins.str = ...,
+        checkpoint: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "detail", b"detail", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
