@@ -30,7 +30,8 @@ LOG = Path(__file__).parents[1] / "tests/logs/kept/sealed"
 def broker_alone(folder: Path) -> float:
     passwords = {user: secrets.token_hex(24) for user in (broker.ADMIN, *USERS)}
     (client, controller), started = processes.free_addresses(2), time.monotonic()
-    child = broker.start(folder, (client, controller), passwords, load_settings(), die_with_parent=True)
+    properties = broker.single_node(client, controller, passwords[broker.ADMIN])
+    child = asyncio.run(broker.start(folder, properties, passwords, load_settings(), die_with_parent=True))
     wait_until(lambda: processes.listening(client))
     login = KafkaSettings(bootstrap=client, user=broker.ADMIN, password=SecretStr(passwords[broker.ADMIN]))
     connection.await_topics(login, ())

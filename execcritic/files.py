@@ -33,7 +33,7 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 def write_lines(path: Path, rows: Iterable[object]) -> int:
-    """As JSON Lines, a row at a time. Returns how many."""
+    """Writes JSON Lines, a row at a time, and returns how many."""
     with replacing(path) as file:
         return append_lines(file, rows)
 

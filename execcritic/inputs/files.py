@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+from execcritic import extras
 from execcritic.errors import InputError
+from execcritic.inputs.hub import download
 from execcritic.reading import read_file, read_rest
 
 MAX_ROW_CHARS = 32 << 20
@@ -27,8 +29,6 @@ Placed = tuple[str, object]
 def raw_rows(source: Path) -> Iterator[Placed]:
     named = _DATA_SET.fullmatch(str(source))
     if named and not source.parent.exists() and source.suffix.lower() not in TABLES + PATCHES:
-        from execcritic.inputs.hub import download
-
         paths: Sequence[Path] = download(named[1], named[2])
     else:
         paths = local_files(source)
@@ -70,6 +70,7 @@ def _file(path: Path) -> Iterator[Placed]:
 
 
 def _parquet(path: Path) -> Iterator[Placed]:
+    extras.require("pyarrow")
     import pyarrow.parquet
 
     try:

@@ -3,16 +3,16 @@
 import json
 import re
 from collections.abc import Mapping
-from http.client import HTTPException, HTTPMessage
-from typing import IO, Any
-from urllib.error import HTTPError
+from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+import httpx2
 
 from execcritic.errors import InputError, OperationalError
 from execcritic.text import encodable
 
 TOKEN_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
+MAX_REDIRECTS = 10
 MAX_REPLY_BYTES = 16 << 20
 SECONDS = 30
 
@@ -22,7 +22,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def fetch_issue(url: str, env: Mapping[str, str]) -> tuple[str, str]:
-    """Its title and body, and its own address. The token goes only to the API of GITHUB_SERVER_URL."""
+    """Returns an issue's text and its own address. The token goes only to the API of GITHUB_SERVER_URL."""
     try:
         origin, path = _origin(url), _ISSUE.fullmatch(urlsplit(url).path)
         ours = origin == _origin(env.get("GITHUB_SERVER_URL") or _PUBLIC)
@@ -37,12 +37,13 @@ def fetch_issue(url: str, env: Mapping[str, str]) -> tuple[str, str]:
     token = _token(env, api) if ours else ""
     try:
         issue = _get(f"{api}/repos/{path[1]}/issues/{path[2]}", token)
-    except HTTPError as error:
-        with error:
-            raise _refusal(page, error, bool(token), ours) from None
-    except (OSError, HTTPException) as error:
+    except httpx2.HTTPStatusError as error:
+        raise _refusal(page, error.response, bool(token), ours) from None
+    except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
+        issue = None
+    except httpx2.HTTPError as error:
         # What a server sent back could quote the request.
-        said = "no whole HTTP reply" if isinstance(error, HTTPException) else error
+        said = "no whole HTTP reply" if isinstance(error, httpx2.ProtocolError) else error
         raise OperationalError(
             f"cannot fetch {page}: {said}. Check the network, or save the issue as a file."
         ) from None
@@ -80,37 +81,34 @@ def _token(env: Mapping[str, str], api: str) -> str:
     return token
 
 
-class _SameOrigin(HTTPRedirectHandler):
-    """An issue that was transferred answers with a redirect, and urllib would take the token anywhere."""
-
-    def redirect_request(
-        self, req: Request, fp: IO[bytes], code: int, msg: str, headers: HTTPMessage, newurl: str
-    ) -> Request | None:
-        same = urlsplit(newurl)[:2] == urlsplit(req.full_url)[:2]
-        return super().redirect_request(req, fp, code, msg, headers, newurl) if same else None
-
-
 def _get(url: str, token: str) -> Any:
+    """Returns the reply's JSON, or None if it has none. It follows a transferred issue within one origin."""
     headers = {
         "Accept": "application/vnd.github+json",
         "X-GitHub-Api-Version": "2022-11-28",
         "User-Agent": "execcritic",
-    }
+    } | ({"Authorization": f"Bearer {token}"} if token else {})
+    with httpx2.Client(headers=headers, timeout=SECONDS) as client:
+        for redirects_left in reversed(range(MAX_REDIRECTS)):
+            with client.stream("GET", url) as response:
+                moved = str(response.next_request.url) if response.next_request else ""
+                if not redirects_left or urlsplit(moved)[:2] != urlsplit(url)[:2]:
+                    body = next(response.raise_for_status().iter_bytes(MAX_REPLY_BYTES), b"")
+                    break
+                url = moved
     try:
-        request = Request(url, headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}))
-        with build_opener(_SameOrigin).open(request, timeout=SECONDS) as response:
-            return json.loads(response.read(MAX_REPLY_BYTES))
+        return json.loads(body)
     except (ValueError, RecursionError):
         return None
 
 
-def _refusal(page: str, error: HTTPError, with_token: bool, ours: bool) -> Exception:
-    status, headers = error.code, error.headers
+def _refusal(page: str, response: httpx2.Response, with_token: bool, ours: bool) -> Exception:
+    status, headers = response.status_code, response.headers
     access = "Check that the token can read its issues." if with_token else "For a private one, set GH_TOKEN."
     if not ours:
         access = f"For a private one, set GH_TOKEN, and GITHUB_SERVER_URL={_origin(page)} to let it go there."
     if status == 429 or (
-        status == 403 and (headers["x-ratelimit-remaining"] == "0" or headers["retry-after"])
+        status == 403 and (headers.get("x-ratelimit-remaining") == "0" or "retry-after" in headers)
     ):
         more = "" if with_token else ", or set GH_TOKEN for a higher limit"
         return OperationalError(

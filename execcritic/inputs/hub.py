@@ -3,14 +3,19 @@
 import re
 from pathlib import Path
 
-import huggingface_hub
-from huggingface_hub.errors import RepositoryNotFoundError
-
+from execcritic import extras
 from execcritic.errors import InputError, OperationalError
 
 
 def download(name: str, split: str | None) -> list[Path]:
-    """`split` is a folder, or how the files' names start. The default is `test`, then `train`, then all."""
+    """Downloads a split, which is a folder or how the files' names start: else `test`, `train` or all."""
+    try:
+        extras.require("huggingface_hub")
+    except InputError as error:
+        raise InputError(f"{name} is not a file or a folder, and {error}") from None
+    import huggingface_hub
+    from huggingface_hub.errors import RepositoryNotFoundError
+
     try:
         listed = huggingface_hub.list_repo_files(name, repo_type="dataset")
         chosen = _choose(name, sorted(listed), split)

@@ -29,7 +29,7 @@ def is_loopback(address: str) -> bool:
 
 
 def uses_tls(settings: Settings, address: str) -> bool:
-    """Whether the settings give a server there its TLS and token. Raises InputError if they must."""
+    """Tells whether the settings give a server its TLS and token. Off loopback, it raises unless they do."""
     given = {
         "tls.cert_file": settings.tls.cert_file,
         "tls.key_file": settings.tls.key_file,
@@ -49,7 +49,7 @@ def uses_tls(settings: Settings, address: str) -> bool:
 
 
 def token_of(settings: Settings) -> str:
-    """A secret that was saved by `echo` ends in a newline."""
+    """Returns the token, without the newline that ends a secret saved by `echo`."""
     token = settings.token.get_secret_value().strip() if settings.token else ""
     if not (token.isascii() and token.isprintable()):
         raise InputError("the token travels in a header, so it must be one line of ASCII. Choose another.")
@@ -61,8 +61,8 @@ def same_secret(given: str, wanted: str) -> bool:
 
 
 def make_server(settings: Settings) -> tuple[grpc.aio.Server, int]:
-    """Bound to `listen`, with the port that it got."""
-    if guarded := uses_tls(settings, settings.listen):
+    """Returns a server that is bound to `listen` and asks for the token, and the port that it got."""
+    if configured := uses_tls(settings, settings.listen):
         token, pair = token_of(settings), (_read(settings.tls.key_file), _read(settings.tls.cert_file))
     else:
         own = Credentials(settings.home)
@@ -73,7 +73,7 @@ def make_server(settings: Settings) -> tuple[grpc.aio.Server, int]:
     try:
         return server, server.add_secure_port(settings.listen, grpc.ssl_server_credentials([pair]))
     except RuntimeError:
-        pem = ", and check that the certificate and its key are a pair in PEM" if guarded else ""
+        pem = ", and check that the certificate and its key are a pair in PEM" if configured else ""
         raise OperationalError(f"cannot listen on {settings.listen}. Choose a free port{pem}.") from None
 
 
@@ -111,8 +111,15 @@ def model_key(endpoint: Endpoint, home: Path) -> str:
 
 
 def as_error(error: grpc.aio.AioRpcError, who: str) -> InputError | OperationalError:
-    ours = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.NOT_FOUND)
-    return (InputError if error.code() in ours else OperationalError)(f"{who} answered: {error.details()}")
+    """Turns a failed call into the error to report. `who` names the server."""
+    codes = grpc.StatusCode
+    if error.code() == codes.UNIMPLEMENTED:
+        return OperationalError(
+            f"{who} is of an earlier version, which lacks this call. Upgrade it; "
+            "for a local stack, run `execcritic down` and `execcritic up`."
+        )
+    callers = (codes.INVALID_ARGUMENT, codes.UNAUTHENTICATED, codes.NOT_FOUND, codes.ALREADY_EXISTS)
+    return (InputError if error.code() in callers else OperationalError)(f"{who} answered: {error.details()}")
 
 
 class _TokenCheck(grpc.aio.ServerInterceptor):

@@ -6,7 +6,6 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from http.server import ThreadingHTTPServer
 
 from execcritic.errors import InputError, OperationalError
 
@@ -31,6 +30,9 @@ class Health:
 
 @contextlib.contextmanager
 def serve_probes(health: Health, address: str) -> Iterator[None]:
+    """Answers on a thread of its own, so that it can say when the event loop is stuck."""
+    from http.server import ThreadingHTTPServer
+
     from prometheus_client import MetricsHandler
 
     class Handler(MetricsHandler):

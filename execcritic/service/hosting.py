@@ -6,7 +6,7 @@ import gc
 import logging
 import resource
 import signal
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass
 
 import grpc
@@ -51,30 +51,51 @@ class Service:
 
 
 Build = Callable[[Host, contextlib.AsyncExitStack], Awaitable[Service]]
+BuildWithoutBroker = Callable[[grpc.aio.Server, contextlib.AsyncExitStack], Awaitable[Service]]
 
 
 def serve(user: str, settings: Settings, build: Build) -> None:
+    """Runs a service until SIGTERM, once the broker shows `user` its topics."""
     if not settings.kafka.bootstrap:
         raise InputError(
             "a service needs a broker: set EXECCRITIC_KAFKA__BOOTSTRAP and EXECCRITIC_KAFKA__PASSWORD. "
             "`execcritic up` starts a broker and all the services."
         )
-    auth.uses_tls(settings, settings.listen)
     kafka = settings.kafka.model_copy(update={"user": settings.kafka.user or user})
-    settings, probes = settings.model_copy(update={"kafka": kafka}), Health()
+    settings = settings.model_copy(update={"kafka": kafka})
+    with _observed(user, settings) as probes:
+        log.info("waiting for Kafka at %s", kafka.bootstrap)
+        cluster_id = connection.await_topics(kafka, [t.name for t in TOPICS if user in t.readers + t.writers])
+        with contextlib.closing(Publisher(kafka, user)) as publisher:
+
+            def on_bus(server: grpc.aio.Server, resources: contextlib.AsyncExitStack) -> Awaitable[Service]:
+                return build(Host(settings, server, publisher, cluster_id), resources)
+
+            asyncio.run(_run(settings, on_bus, probes))
+
+
+def serve_without_broker(user: str, settings: Settings, build: BuildWithoutBroker) -> None:
+    """Runs a service that only answers calls, until SIGTERM."""
+    with _observed(user, settings) as probes:
+        asyncio.run(_run(settings, build, probes))
+
+
+@contextlib.contextmanager
+def _observed(user: str, settings: Settings) -> Iterator[Health]:
+    """Sets this process up as a service, with its logs, traces, metrics and probes."""
+    auth.uses_tls(settings, settings.listen)
     _make_room()
     tracing.configure(user)
     metrics.configure(user, prometheus=bool(settings.metrics_listen))
+    probes = Health()
     with contextlib.ExitStack() as stack, contextlib.suppress(asyncio.CancelledError):
         if settings.metrics_listen:
             stack.enter_context(serve_probes(probes, settings.metrics_listen))
-        cluster_id = connection.await_topics(kafka, [t.name for t in TOPICS if user in t.readers + t.writers])
-        publisher = stack.enter_context(contextlib.closing(Publisher(kafka, user)))
-        asyncio.run(_run(settings, publisher, cluster_id, build, probes))
+        yield probes
 
 
 def _make_room() -> None:
-    """For thousands of episodes: each holds sockets, and objects that live as long as it does."""
+    """Raises the limits for thousands of episodes, each of which holds sockets and long-lived objects."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft < OPEN_FILES:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, hard), hard))
@@ -82,15 +103,13 @@ def _make_room() -> None:
     gc.set_threshold(20_000)
 
 
-async def _run(
-    settings: Settings, publisher: Publisher, cluster_id: str, build: Build, probes: Health
-) -> None:
+async def _run(settings: Settings, build: BuildWithoutBroker, probes: Health) -> None:
     main = asyncio.current_task()
     assert main
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
     server, port = auth.make_server(settings)
     async with contextlib.AsyncExitStack() as resources:
-        service = await build(Host(settings, server, publisher, cluster_id), resources)
+        service = await build(server, resources)
         await _host(server, port, service, probes, settings.drain_seconds)
 
 
@@ -142,6 +161,6 @@ async def _terminated() -> None:
 
 
 def require_loopback(address: str) -> None:
-    """For a server that has no TLS."""
+    """Refuses any other address, for a server that has no TLS."""
     if not auth.is_loopback(address):
         raise InputError(f"cannot listen on {address}: this server has no TLS. Use 127.0.0.1:PORT.")

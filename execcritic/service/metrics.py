@@ -1,4 +1,4 @@
-"""What a service counts, through OpenTelemetry. `docs/cluster.md` lists the names."""
+"""What a service counts, through OpenTelemetry. `docs/reference/deployment.md` lists the names."""
 
 from collections.abc import Callable
 

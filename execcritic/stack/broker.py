@@ -1,9 +1,9 @@
 """Real Apache Kafka on this machine: one KRaft node on loopback, SCRAM, and nothing allowed by default."""
 
+import asyncio
 import os
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from execcritic.errors import OperationalError, require_space
@@ -18,71 +18,56 @@ _JVM = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerf
 _SCRAM = "SCRAM-SHA-512"
 
 
-@dataclass(frozen=True)
-class Quorum:
-    """Nodes that form one cluster, by their controllers' addresses."""
-
-    cluster_id: str
-    controllers: Sequence[str]
-
-
-def start(
+async def start(
     folder: Path,
-    addresses: tuple[str, str],
+    properties: Mapping[str, object],
     passwords: Mapping[str, str],
     settings: Settings,
     die_with_parent: bool,
-    quorum: Quorum | None = None,
+    cluster_id: str | None = None,
 ) -> processes.Child:
-    """`addresses` are the clients' and the controller's. They may differ from one start to the next."""
-    classpath = os.pathsep.join(map(str, downloads.kafka_jars(settings)))
-    java = [str(downloads.java(settings)), *_JVM, "-Djava.io.tmpdir=tmp"]
+    """Starts a node in `folder`. The first time, it formats the storage with `passwords` as the users."""
+    jars, program = await asyncio.gather(
+        asyncio.to_thread(downloads.kafka_jars, settings), asyncio.to_thread(downloads.java, settings)
+    )
+    java = [str(program), *_JVM, "-Djava.io.tmpdir=tmp"]
+    classpath = os.pathsep.join(map(str, jars))
     env = {"CLASSPATH": classpath, "PATH": os.environ.get("PATH", os.defpath), "LANG": "C.UTF-8"}
-    quorum = quorum or Quorum(uuid.uuid4().hex[:22], [addresses[1]])
-    properties = _properties(*addresses, quorum.controllers, passwords[ADMIN])
     (folder / "kafka.properties").write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
     remove(folder / "tmp")
     (folder / "tmp").mkdir()
     if not (folder / "formatted").exists():
-        _format(folder, java, env, passwords, quorum.cluster_id)
+        await _format(folder, java, env, passwords, cluster_id or uuid.uuid4().hex[:22])
     return processes.start(
         [*java, "kafka.Kafka", "kafka.properties"], env, folder / "kafka.log", die_with_parent
     )
 
 
-def _format(
+async def _format(
     folder: Path, java: Sequence[str], env: Mapping[str, str], passwords: Mapping[str, str], cluster_id: str
 ) -> None:
     remove(folder / "data")
     users = [
         f"--add-scram={_SCRAM}=[name={user},password={password}]" for user, password in passwords.items()
     ]
-    arguments = [
-        "kafka.tools.StorageTool",
-        "format",
-        "-t",
-        cluster_id,
-        "-c",
-        "kafka.properties",
-        *users,
-    ]
+    arguments = ["kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", "kafka.properties", *users]
     # Passwords go by file, because anyone on the machine can read a command line.
     (folder / "format.args").write_text("\n".join(arguments))
-    tool = processes.start([*java, "@format.args"], env, folder / "format.log", die_with_parent=True)
-    if (process := tool.process()) is None or process.wait() != 0:
+    if await processes.run([*java, "@format.args"], env, log := folder / "format.log"):
         require_space(folder)
-        raise OperationalError(f"Kafka could not format its storage: {tool.log_tail()}")
+        raise OperationalError(f"Kafka could not format its storage: {processes.tail_of(log)}")
     (folder / "format.args").rename(folder / "formatted")
 
 
-def _properties(client: str, controller: str, voters: Sequence[str], password: str) -> dict[str, object]:
+def single_node(client: str, controller: str, password: str) -> dict[str, object]:
+    """Returns the properties of a cluster of one. Its addresses may differ from one start to the next."""
     login = f'required username="{ADMIN}" password="{password}"'
     security = "org.apache.kafka.common.security"
     return {
         "process.roles": "broker,controller",
-        "node.id": voters.index(controller) + 1,
+        "node.id": 1,
         "log.dirs": "data",
-        "controller.quorum.voters": ",".join(f"{number}@{voter}" for number, voter in enumerate(voters, 1)),
+        "controller.quorum.voters": f"1@{controller}",
         "listeners": f"CLIENT://{client},CONTROLLER://{controller}",
         "advertised.listeners": f"CLIENT://{client},CONTROLLER://{controller}",
         "controller.listener.names": "CONTROLLER",
@@ -101,7 +86,7 @@ def _properties(client: str, controller: str, voters: Sequence[str], password: s
             f'{security}.plain.PlainLoginModule {login} user_{ADMIN}="{password}";'
         ),
         "auto.create.topics.enable": "false",
-        "offsets.topic.replication.factor": len(voters),
+        "offsets.topic.replication.factor": 1,
         "offsets.topic.num.partitions": 1,
         # A group whose offsets expired would read every episode again.
         "offsets.retention.minutes": 10 * 365 * 24 * 60,

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import os
 import secrets
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,12 +24,15 @@ from execcritic.protocol.names import Role
 from execcritic.service.auth import open_own_channel
 from execcritic.service.credentials import Credentials
 from execcritic.settings import KafkaSettings, Settings
-from execcritic.stack import broker, processes
+from execcritic.stack import broker, downloads, processes
+from execcritic.stack.preflight import check_sandbox
 from execcritic.stack.services import AGENT_OF as AGENT_OF
 from execcritic.stack.services import start_service
 
 SERVICES = (HARNESS, JUDGE, TEST_AGENT, REPAIR_AGENT)
 KAFKA = "kafka"
+UP = "up"
+"""The name of the stack that `execcritic up` starts."""
 START_SECONDS = 180
 
 
@@ -70,7 +74,7 @@ class Stack:
 
     @property
     def trusted(self) -> bool:
-        """Whether its services hold the credentials that are now in `home`."""
+        """Tells whether its services hold the credentials that are now in `home`."""
         return self._state.certificate == Credentials(self._settings.home).certificate.decode()
 
     def channel(self, name: str) -> grpc.aio.Channel:
@@ -90,7 +94,7 @@ class Stack:
         return self.running and same_sandbox and all(map(self._serves, roles))
 
     def _serves(self, role: Role) -> bool:
-        """Whether its agent would call the model that the settings ask for. Asking for none takes any."""
+        """Tells whether its agent would call the model that the settings ask for, if they ask for one."""
         endpoint = self._settings.endpoint(role)
         return not (endpoint.url or endpoint.api_key) or self._state.endpoints.get(role) == self._digest(role)
 
@@ -105,8 +109,11 @@ class Stack:
         )
 
     async def start(self, services: Sequence[str], die_with_parent: bool) -> None:
+        """Starts the broker and `services`, and returns once all of them serve."""
         self.stop()
         require_space(self.folder, self._settings.cache)
+        if HARNESS in services and not downloads.has_jars(self._settings):
+            await check_sandbox(self._settings)  # A machine that has none is spared the download.
         self._make_folders()
         controller, *free = processes.free_addresses(len(services) + 2)
         self._state.addresses = dict(zip((KAFKA, *services), free, strict=True))
@@ -115,31 +122,22 @@ class Stack:
         self._state.certificate = Credentials(self._settings.home).certificate.decode()
         self._save()
         try:
-            # Some load while the broker formats its storage and the rest while it starts, since neither
-            # step fills two cores.
-            agents = [name for name in services if name in AGENT_OF.values()]
-            for name in services:
-                if name not in agents:
-                    self.start_service(name, die_with_parent)
-            listeners = (self.addresses[KAFKA], controller)
-            self.children[KAFKA] = broker.start(
-                self.folder, listeners, self._state.passwords, self._settings, die_with_parent
-            )
-            self._save()
-            for name in agents:
-                self.start_service(name, die_with_parent)
+            await self._launch(services, controller, die_with_parent)
             deadline = time.monotonic() + START_SECONDS
             while not await asyncio.to_thread(self._provision):
                 await self._pause(KAFKA, deadline)
             for name in services:
                 while not await self.healthy(name):
                     await self._pause(name, deadline)
-        except BaseException:
+        except BaseException as error:
+            died = [name for name, child in self.children.items() if not child.process()]
             self.stop()
+            if isinstance(error, OperationalError) and {HARNESS, JUDGE} & set(died):
+                await check_sandbox(self._settings)  # The likeliest cause, in its own words.
             raise
 
     def start_service(self, name: str, die_with_parent: bool, env: Mapping[str, str] | None = None) -> None:
-        """`env` is added to what the stack gives the service."""
+        """Starts one service. `env` is added to what the stack gives it."""
         settings = self._settings.model_copy(
             update={"kafka": self.login(name), "listen": self.addresses[name]}
         )
@@ -154,12 +152,45 @@ class Stack:
                 raise OperationalError(f"{name} stopped. The end of {child.log}:\n{child.log_tail()}")
 
     def stop(self, keep: bool = True) -> None:
-        """Without `keep`, its topics go too."""
+        """Stops the services and then the broker. Without `keep`, it deletes the topics too."""
         processes.stop([child for name, child in self.children.items() if name != KAFKA])
         processes.stop([child for name, child in self.children.items() if name == KAFKA], gently=keep)
         self.children.clear()
         if not keep:
             remove(self.folder)
+
+    async def _launch(self, services: Sequence[str], controller: str, die_with_parent: bool) -> None:
+        """Starts every process. All wait for the broker, so the services load on the cores that it leaves."""
+
+        async def start_broker() -> None:
+            passwords = self._state.passwords
+            properties = broker.single_node(self.addresses[KAFKA], controller, passwords[broker.ADMIN])
+            self.children[KAFKA] = await broker.start(
+                self.folder, properties, passwords, self._settings, die_with_parent
+            )
+            self._save()
+
+        def loading() -> int:
+            """Counts the services that have not logged yet, which they do once their imports are done."""
+            started = (self.children[name] for name in services if name in self.children)
+            return sum(not child.log.stat().st_size for child in started)
+
+        def broker_is_starting() -> bool:
+            failed = starting.done() and starting.exception()
+            return not failed and not processes.listening(self.addresses[KAFKA])
+
+        spare_cores = max((os.cpu_count() or 1) - 1, 1)
+        starting, deadline = asyncio.create_task(start_broker()), time.monotonic() + START_SECONDS
+        try:
+            for name in services:
+                while loading() >= spare_cores and broker_is_starting() and time.monotonic() < deadline:
+                    self.check()
+                    await asyncio.sleep(0.05)
+                self.start_service(name, die_with_parent)
+            await processes.checking(starting, self.check)
+        finally:
+            starting.cancel()
+            await asyncio.gather(starting, return_exceptions=True)
 
     def _make_folders(self) -> None:
         make_own_folders(self._settings)
@@ -196,7 +227,7 @@ class Stack:
 
 
 async def unhealthy(channel: grpc.aio.Channel, seconds: float) -> str:
-    """Why no service answers there in that time. Empty if one does."""
+    """Returns why no service answers there in that time, or an empty string if one does."""
     deadline = time.monotonic() + seconds
     stub: Any = health_pb2_grpc.HealthStub(channel)
     while True:

@@ -33,7 +33,7 @@ class Child(BaseModel):
         return None
 
     def listens_on(self, address: str) -> bool:
-        """Whether it, or a process that it started, has that port."""
+        """Tells whether it, or a process that it started, has that port."""
         port, process = int(address.rpartition(":")[2]), self.process()
         for one in (process, *process.children(recursive=True)) if process else ():
             with contextlib.suppress(psutil.Error):
@@ -44,30 +44,56 @@ class Child(BaseModel):
         return False
 
     def log_tail(self) -> str:
-        return self.log.read_text(errors="replace").strip()[-1000:]
+        return tail_of(self.log)
 
 
 def _started(process: psutil.Process) -> float:
-    """Seconds since boot, which a change of the clock leaves alone."""
+    """Returns when it started, in seconds since boot, which a change of the clock leaves alone."""
     return process.create_time() - psutil.boot_time()
 
 
-def start(argv: Sequence[str], env: Mapping[str, str], log: Path, die_with_parent: bool) -> Child:
-    """The kernel kills a tethered child when the calling thread ends, however it ends. Each child has
-    its own session, so that Ctrl-C reaches only the command, which then stops them in order."""
+def start(
+    argv: Sequence[str], env: Mapping[str, str], log: Path, die_with_parent: bool, cwd: Path | None = None
+) -> Child:
+    """Starts a process that writes to `log`, in `cwd` or else the log's folder.
+
+    With `die_with_parent`, the kernel kills it when the calling thread ends, however that ends. It has its
+    own session, so that Ctrl-C reaches only the command, which then stops its children in order.
+    """
+    child = _spawn(argv, env, log, die_with_parent, cwd)
+    return Child(pid=child.pid, started=_started(child), log=log)
+
+
+async def run(argv: Sequence[str], env: Mapping[str, str], log: Path) -> int:
+    """Runs a process in the log's folder, and returns its exit status. If cancelled, it kills the process."""
+    child = _spawn(argv, env, log, die_with_parent=True)
+    try:
+        await asyncio.to_thread(child.wait)
+        return int(child.returncode)
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
+
+
+def tail_of(log: Path) -> str:
+    return log.read_text(errors="replace").strip()[-1000:]
+
+
+def _spawn(
+    argv: Sequence[str], env: Mapping[str, str], log: Path, die_with_parent: bool, cwd: Path | None = None
+) -> psutil.Popen:
     if die_with_parent and not shutil.which("setpriv"):
         raise OperationalError("`setpriv` is not on PATH. Install util-linux.")
     with log.open("wb") as output:
-        child = psutil.Popen(
+        return psutil.Popen(
             [*(("setpriv", "--pdeathsig", "KILL") if die_with_parent else ()), *argv],
             env=env,
-            cwd=log.parent,
+            cwd=cwd or log.parent,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             start_new_session=True,
         )
-    return Child(pid=child.pid, started=_started(child), log=log)
 
 
 def stop(children: Sequence[Child], gently: bool = True) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from execcritic.bus.topics import HARNESS, JUDGE, LEARNER, REPAIR_AGENT, TEST_AGENT
+from execcritic.inputs.github import TOKEN_VARIABLES
 from execcritic.protocol.names import Role
-from execcritic.settings import Settings, as_environment
+from execcritic.settings import Settings, as_environment, read_by
 from execcritic.stack import processes
 
 AGENT_OF: dict[Role, str] = {"test": TEST_AGENT, "repair": REPAIR_AGENT}
@@ -19,9 +20,8 @@ _ENTRY_POINTS = {
     REPAIR_AGENT: ("execcritic_repair_agent",),
     LEARNER: ("execcritic_learner",),
 }
-_SHARED = {"home", "kafka", "listen", "workers"}
-_SANDBOXING = {*_SHARED, "cache", "store", "conda_channel", "sandbox", "runners", "patience_seconds"}
-_THINKING = {*_SHARED, "model_url", "api_key", "endpoints", "model_api", "model_retries", "model_seconds"}
+# A local service has a port of its own on loopback, and knows its user by the credentials in `home`.
+_ONLY_IN_A_CLUSTER = {"token", "tls", "metrics_listen", "drain_seconds"}
 
 
 def command(name: str) -> list[str]:
@@ -38,16 +38,20 @@ def environment(name: str, settings: Settings) -> dict[str, str]:
     if role:
         endpoint = settings.endpoint(role)
         settings = settings.model_copy(update={"model_url": endpoint.url, "api_key": endpoint.api_key})
-    withheld = ("EXECCRITIC_",) if role else ("EXECCRITIC_", "OPENAI_")
+    withheld = ("EXECCRITIC_", *TOKEN_VARIABLES, *(() if role else ("OPENAI_",)))
     inherited = {key: value for key, value in os.environ.items() if not key.upper().startswith(withheld)}
-    own = as_environment(settings, _THINKING if role else _SANDBOXING)
+    own = as_environment(settings, (read_by(name) | {"rewards"}) - _ONLY_IN_A_CLUSTER)
     return inherited | own | {"EXECCRITIC_CONFIG": os.devnull}
 
 
 def start_service(
-    name: str, settings: Settings, log: Path, die_with_parent: bool, env: Mapping[str, str] | None = None
+    name: str,
+    settings: Settings,
+    log: Path,
+    die_with_parent: bool,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
 ) -> processes.Child:
-    """Starts a service that writes to `log`. `env` is added to its environment."""
-    return processes.start(
-        command(name), {**environment(name, settings), **(env or {})}, log, die_with_parent
-    )
+    """Starts a service as `processes.start` does. `env` is added to its environment."""
+    given = {**environment(name, settings), **(env or {})}
+    return processes.start(command(name), given, log, die_with_parent, cwd)

@@ -1,4 +1,4 @@
-# ExecCritic on one Docker host. Run ./setup first. docs/operations.md has the rest.
+# ExecCritic on one Docker host. Run ./setup first. docs/guides/deploy.md has the rest.
 name: execcritic
 
 x-service: &service

@@ -1,5 +1,6 @@
 """Several brokers and replicas of each service on one machine, behind TLS and a token."""
 
+import asyncio
 import contextlib
 import secrets
 import uuid
@@ -46,7 +47,7 @@ class Fleet:
         free = iter(processes.free_addresses(len(self.members) + brokers))
         self.addresses = {member: next(free) for member in self.members}
         self.children = {}
-        self._quorum = broker.Quorum(uuid.uuid4().hex[:22], list(free))
+        self._cluster_id, self._controllers = uuid.uuid4().hex[:22], list(free)
         self._passwords = {user: secrets.token_hex(24) for user in (broker.ADMIN, *USERS)}
         folder.mkdir(parents=True, exist_ok=True)
         authority = trustme.CA()
@@ -88,8 +89,17 @@ class Fleet:
         (kind, number), home, address = member, self.home(member), self.addresses[member]
         home.mkdir(exist_ok=True)
         if kind == KAFKA:
-            listeners = (address, self._quorum.controllers[number])
-            child = broker.start(home, listeners, self._passwords, self.settings, True, self._quorum)
+            properties = broker.single_node(address, self._controllers[number], self._passwords[broker.ADMIN])
+            properties |= {
+                "node.id": number + 1,
+                "controller.quorum.voters": ",".join(
+                    f"{n}@{at}" for n, at in enumerate(self._controllers, 1)
+                ),
+                "offsets.topic.replication.factor": self.brokers,
+            }
+            child = asyncio.run(
+                broker.start(home, properties, self._passwords, self.settings, True, self._cluster_id)
+            )
         else:
             login = self.login(kind, None if number else kind)
             settings = self.settings.model_copy(update={"kafka": login, "listen": address, "home": home})

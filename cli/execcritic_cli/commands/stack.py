@@ -28,9 +28,8 @@ def up(
     config: o.Config = None,
 ) -> None:
     """Start Kafka and the services, and keep them running for later commands."""
-    from execcritic.client.connect import UP
-    from execcritic.stack.local import AGENT_OF, SERVICES, Stack
-    from execcritic.stack.preflight import check_sandbox
+    from execcritic.stack.local import SERVICES, UP, Stack
+    from execcritic.stack.services import AGENT_OF
 
     settings = o.settings_of(context)
     with _up_lock(settings):
@@ -38,7 +37,6 @@ def up(
         if stack.suits(AGENT_OF) and stack.trusted:
             note("Already up. To change its settings, run `execcritic down` first.")
         else:
-            asyncio.run(check_sandbox(settings))
             asyncio.run(stack.start(SERVICES, die_with_parent=False))
     for name, address in stack.addresses.items():
         say(f"{name:<13} {address:<16} pid {stack.children[name].pid}")
@@ -51,8 +49,7 @@ def down(
     config: o.Config = None,
 ) -> None:
     """Stop what `up` started. Its topics are kept, and open episodes go on at the next `up`."""
-    from execcritic.client.connect import UP
-    from execcritic.stack.local import Stack
+    from execcritic.stack.local import UP, Stack
 
     settings = o.settings_of(context)
     with _up_lock(settings):

@@ -7,7 +7,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# ExecCritic's own settings (docs/settings.md), for every service. They go in a ConfigMap, so no secrets.
+# ExecCritic's own settings (docs/reference/settings.md), for every service. They go in a ConfigMap, so no secrets.
 settings:
   drain_seconds: 120
 
@@ -97,7 +97,7 @@ services:
     resources: {requests: {cpu: 100m, memory: 512Mi}, limits: {memory: 4Gi}}
 
 # The harness's and the judge's sandboxes each get a namespace at the `baseline` level.
-# Their runtime class, nodes and limits are under `settings.sandbox` (docs/kubernetes.md).
+# Their runtime class, nodes and limits are under `settings.sandbox` (docs/reference/settings.md).
 sandboxes:
   createNamespaces: true
   quota: {} # A ResourceQuota's `hard` for each namespace, such as {pods: 500}.

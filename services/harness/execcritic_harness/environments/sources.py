@@ -8,11 +8,11 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from execcritic import package_index
 from execcritic.errors import OperationalError
 from execcritic.settings import Settings
 from execcritic.v1.tasks_pb2 import GitCommit, Recipe, Sdist
 from execcritic_harness.environments import snapshots
-from execcritic_harness.sandbox import online
 
 
 class BuildError(OperationalError):
@@ -56,29 +56,14 @@ def _as_ours(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
 
 
 def _sdist(sdist: Sdist, repo: Path) -> None:
-    import unearth
-
-    index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("PIP_INDEX_URL")
-    finder = unearth.PackageFinder(
-        index_urls=[index] if index else [], no_binary=[":all:"], ignore_compatibility=True
-    )
-    found = finder.find_best_match(sdist.requirement, allow_yanked=True, allow_prereleases=True).best
-    if found is None:
-        raise BuildError(
-            f"the package index gave no sdist for {sdist.requirement}. Check the name, the version, "
-            "and that this machine reaches the index."
-        )
     try:
-        with finder.session.get_stream(found.link.normalized) as response:
-            response.raise_for_status()
-            data = b"".join(response.iter_bytes())
-    except Exception as error:  # unearth lets its HTTP library's errors through.
-        raise BuildError(f"cannot download {sdist.requirement}: {online.redact(str(error))}") from None
+        filename, data = package_index.download(sdist.requirement, sdist=True)
+    except package_index.DownloadError as error:
+        raise BuildError(f"{error}. Check the name, the version, and the network.") from None
     if sdist.sha256 and (digest := hashlib.sha256(data).hexdigest()) != sdist.sha256:
         raise BuildError(f"the sdist of {sdist.requirement} has SHA-256 {digest}, not {sdist.sha256}.")
-    # unearth's own unpacking leaves the whole process with a umask of 0.
     with tempfile.TemporaryDirectory(dir=repo.parent) as scratch:
-        (archive := Path(scratch, "sdist" + Path(found.link.filename).suffix)).write_bytes(data)
+        (archive := Path(scratch, "sdist" + Path(filename).suffix)).write_bytes(data)
         if archive.suffix == ".zip":
             shutil.unpack_archive(archive, Path(scratch, "files"))
         else:

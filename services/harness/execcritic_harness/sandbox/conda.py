@@ -1,10 +1,10 @@
 """Programs that the machine lacks, fetched from conda-forge into the cache."""
 
+import asyncio
 import hashlib
 from pathlib import Path
 
-from filelock import AsyncFileLock
-
+from execcritic import tools
 from execcritic.errors import OperationalError, require_space
 from execcritic.settings import Settings
 
@@ -15,9 +15,13 @@ def prefix_of(spec: str, settings: Settings) -> Path:
 
 async def install(spec: str, settings: Settings) -> Path:
     """Returns the prefix that holds the package."""
-    import rattler
-
     prefix, downloads = prefix_of(spec, settings), settings.cache / "programs" / "downloads"
+    if (prefix / "ready").exists():
+        return prefix
+    await asyncio.to_thread(tools.provide_rattler, settings)
+    import rattler
+    from filelock import AsyncFileLock
+
     downloads.mkdir(parents=True, exist_ok=True)
     async with AsyncFileLock(prefix.with_suffix(".lock")):
         if not (prefix / "ready").exists():
