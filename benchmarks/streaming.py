@@ -23,7 +23,7 @@ from execcritic.logs import Log
 from execcritic.settings import Settings
 
 settings = Settings()
-report([summarise(episode, settings) for episode in list(Log(sys.argv[1]))], settings.rewards)
+report([summarise(episode, settings) for episode in list(Log(sys.argv[1]))])
 """
 
 

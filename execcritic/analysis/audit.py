@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from execcritic.errors import InputError
-from execcritic.logs import STEP_KINDS, Episode, Log, Step
+from execcritic.logs import Episode, Log, Step
+from execcritic.logs.episode import STEP_KINDS
+from execcritic.logs.outputs import results_file
 from execcritic.protocol.checksums import intact
 from execcritic.protocol.decide import Do, awaits_judgement, decide, followers
 from execcritic.protocol.names import MASKING, content_sha256
+from execcritic.protocol.results import result_of
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import Event
 
@@ -18,7 +21,7 @@ _OUTCOME_KEYS = ("ending", "verdicts", "bundle_sha256", "round0_resolved", "reso
 
 
 def audit(log: Log, wanted: str | None = None) -> Iterator[tuple[str, list[str]]]:
-    """Each episode, with what is wrong with it."""
+    """Yields each episode's id, with what is wrong with it."""
     listed, bases = _listed(log), dict[str, bool]()
     names = log.matching(wanted) if wanted else log.episode_ids()
     for name in names:
@@ -32,19 +35,20 @@ def audit(log: Log, wanted: str | None = None) -> Iterator[tuple[str, list[str]]
             faults.insert(0, f"the record after {len(episode.events)} events is cut off, at {unread} bytes")
         if base := episode.state.task.recipe.snapshot_sha256:
             bases[base] = bases[base] if base in bases else _base_is_whole(log, base)
-            faults += [] if bases[base] else [f"bases/{base}.tar.gz is altered"]
-        if not faults and name in listed and listed[name] != _outcome(episode.result().row()):
+            faults += [] if bases[base] else [f"{log.base_file(base).relative_to(log.folder)} is altered"]
+        if not faults and name in listed and listed[name] != _outcome(result_of(name, episode.state).row()):
             faults.append("its row in results.jsonl does not follow from its events")
         yield name, faults
     for name in () if wanted else sorted(listed.keys() - set(names)):
-        if not (log.folder / "events" / "superseded" / f"{name}.pb").exists():
+        if not log.was_superseded(name):
             yield name, ["results.jsonl has its row, but all its events are missing"]
 
 
 def faults_of(episode: Episode) -> Iterator[str]:
-    sealed = any(event.sha256 for event in episode.events)
+    """Yields what is wrong with one episode's events."""
+    has_checksums = any(event.sha256 for event in episode.events)
     for event in episode.events:
-        if (sealed and not intact(event)) or event.episode_id != episode.id:
+        if (has_checksums and not intact(event)) or event.episode_id != episode.id:
             yield f"{_named(event)} is altered: it does not match its hash, or belongs to another episode"
     for step in episode.steps:
         yield from (f"step {step.number}, {_named(step.event)}: {fault}" for fault in _step_faults(step))
@@ -97,14 +101,15 @@ def _start_faults(event: Event, requested: pb.EpisodeSpec | None) -> Iterator[st
 
 
 def _gaps(episode: Episode) -> Iterator[str]:
-    """A second event for a step is normal, after a lost race. One for a step not yet reached is not."""
+    """Names the missing steps. A second event for one step is no fault: it lost a race."""
     state, told = episode.state, set()
     steps = [event for event in episode.events if event.WhichOneof("kind") in STEP_KINDS]
     # A seat's last step leaves no hole in its numbers, so it shows only as a move that is still due.
     owed = {(move.seat, move.step) for move in decide(state) if move.do in _MOVES.values()}
     owed -= {(event.seat, event.step) for event in steps}
+    next_steps = {"": state.step, **{name: seat.step for name, seat in state.seats.items()}}
     for event in steps:
-        reached = state.seats[event.seat].step if event.seat in state.seats else state.step * (not event.seat)
+        reached = next_steps.get(event.seat, 0)
         late = state.ended and (event.seat or event.step == reached)
         if event.step >= reached and event.seat not in told and not late:
             told.add(event.seat)
@@ -122,7 +127,7 @@ def _named(event: Event) -> str:
 
 
 def _listed(log: Log) -> dict[str, int]:
-    path = log.folder / "results.jsonl"
+    path = results_file(log)
     if not path.exists():
         return {}
     try:
@@ -137,7 +142,7 @@ def _outcome(row: dict[str, object]) -> int:
 
 
 def _base_is_whole(log: Log, sha256: str) -> bool:
-    """A training job's log keeps no Base, which is no damage."""
+    """Checks a Base against its hash. A training job's log keeps none, which is no damage."""
     if not (path := log.base_file(sha256)).exists():
         return True
     with path.open("rb") as file:

@@ -1,15 +1,15 @@
-"""The paper's tables from one's own runs, as JSON values. `docs/analysis.md` defines each figure."""
+"""The paper's tables from one's own runs. `docs/reference/analysis.md` defines each figure."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 from statistics import NormalDist, fmean
 from typing import Any
 
-from execcritic.analysis.summaries import Summary, summaries, test_rewards, total
-from execcritic.protocol.rewards import RewardSettings
+from execcritic.analysis.figures import Comparison, Feedback, Overlap, Report, Spending, TestQuality
+from execcritic.analysis.summaries import Spent, Summary, summaries, total
+from execcritic.errors import InputError
 from execcritic.runners.catalog import language_of
 from execcritic.settings import Settings
 
@@ -19,19 +19,17 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def report_on(folders: Sequence[Path], settings: Settings) -> Json:
-    """What `report --json` prints: one log's report, or each one's under `logs`, with their comparison."""
+    """Returns what `report --json` prints: a Report of one log, or a Comparison of several."""
     runs = {str(folder): summaries(folder, settings) for folder in folders}
-    reports = {name: report(every, settings.rewards) for name, every in runs.items()}
-    return {"logs": reports, **compare(runs)} if len(runs) > 1 else next(iter(reports.values()))
+    if not runs:
+        raise InputError("there is no log to report on. Give at least one.")
+    return dict(compare(runs) if len(runs) > 1 else report(*runs.values()))
 
 
-def report(every: Sequence[Summary], rewards: RewardSettings) -> Json:
+def report(every: Sequence[Summary]) -> Report:
+    """Adds up the scored summaries of one log."""
     done = [one for one in every if one.ending != "unfinished"]
     graded = [one for one in done if one.graded]
-    repairs = [one.repair_reward for one in done if one.repair_reward is not None]
-    spent = {
-        part: asdict(total(getattr(one, part) for one in done)) for part in ("round0", "tests", "revisions")
-    }
     return {
         "episodes": len(done),
         "unfinished": len(every) - len(done),
@@ -42,18 +40,24 @@ def report(every: Sequence[Summary], rewards: RewardSettings) -> Json:
         **_feedback(graded),
         "tests": _tests(done),
         "tests_by_language": {name: _tests(some) for name, some in _by_language(done).items()},
-        "test_reward": _mean(list(test_rewards(done, rewards).values())),
-        "repair_reward": _mean(repairs),
-        "spent": spent,
+        "test_reward": _mean([one.test_reward for one in done if one.test_reward is not None]),
+        "repair_reward": _mean([one.repair_reward for one in done if one.repair_reward is not None]),
+        "spent": {
+            "round0": _spending(one.round0 for one in done),
+            "tests": _spending(one.tests for one in done),
+            "revisions": _spending(one.revisions for one in done),
+        },
         "fell_back": sum(one.fell_back for one in done),
         "revised": sum(" " in one.verdicts for one in done),
     }
 
 
 def paired_interval(changes: Iterable[Sequence[int]]) -> tuple[float, float]:
-    """A 95% interval for the mean change, given each task's changes. A task's samples count as one cluster.
+    """Returns a 95% interval for the mean change, given each task's changes, which count as one cluster.
+
     As Bonett and Price do for pairs, it adds one task that is rescued and one that is harmed, so that a
-    small or uniform run does not get an interval of no width."""
+    small or uniform run does not get an interval of no width.
+    """
     tasks: list[tuple[float, float]] = [(sum(listed), len(listed)) for listed in changes]
     usual = fmean(count for _, count in tasks)
     tasks += [(usual, usual), (-usual, usual)]
@@ -63,8 +67,8 @@ def paired_interval(changes: Iterable[Sequence[int]]) -> tuple[float, float]:
     return max(centre - half, -1), min(centre + half, 1)
 
 
-def compare(runs: Mapping[str, Sequence[Summary]]) -> Json:
-    """Runs with the same test source and repair agent are pooled."""
+def compare(runs: Mapping[str, Sequence[Summary]]) -> Comparison:
+    """Compares runs, pooling those with the same source of tests, preset and repair agent."""
     cells = defaultdict[tuple[str, str], list[Summary]](list)
     supplied: dict[frozenset[bytes], str] = {}
     for name, every in runs.items():
@@ -73,14 +77,16 @@ def compare(runs: Mapping[str, Sequence[Summary]]) -> Json:
             if source == "supplied":
                 bundles = frozenset(one.supplied_test for one in graded)
                 source = supplied.setdefault(bundles, f"supplied, as in {name}")
-            source += ", guarded" * any(one.guarded for one in graded)
+            if any(one.preset == "guarded" for one in graded):
+                source += ", guarded"
             cells[source, next(iter(_counts(s.repair_agent for s in graded)), "supplied patches")] += graded
     return {
+        "logs": {name: report(every) for name, every in runs.items()},
         "table": [
             {"tests": key[0], "repair_agent": key[1], **_feedback(some)} for key, some in cells.items()
         ],
         "overlaps": [
-            {"tests": own[0], "repair_agent": own[1], **_overlap(cells[own], cells[oracle])}
+            _overlap(*own, cells[own], cells[oracle])
             for own, oracle in product(cells, cells)
             if oracle[0] == "oracle"
             and own[0].removesuffix(", guarded") not in ("oracle", "none")
@@ -89,7 +95,12 @@ def compare(runs: Mapping[str, Sequence[Summary]]) -> Json:
     }
 
 
-def _feedback(graded: Sequence[Summary]) -> Json:
+def _spending(parts: Iterable[Spent]) -> Spending:
+    spent = total(parts)
+    return {"turns": spent.turns, "tokens": spent.tokens, "money": spent.money}
+
+
+def _feedback(graded: Sequence[Summary]) -> Feedback:
     changes = defaultdict[str, list[int]](list)
     for one in graded:
         changes[one.task].append(one.change)
@@ -106,7 +117,7 @@ def _feedback(graded: Sequence[Summary]) -> Json:
     }
 
 
-def _tests(done: Sequence[Summary]) -> Json:
+def _tests(done: Sequence[Summary]) -> TestQuality:
     gated = [one for one in done if one.gate in ("frozen", "failed") and not one.masked]
     facts = [one.test_facts for one in gated if one.test_facts]
     accuracies = [float(f.balanced_accuracy) for f in facts if f.balanced_accuracy is not None]
@@ -130,11 +141,13 @@ def _by_language(done: Sequence[Summary]) -> dict[str, list[Summary]]:
     return found
 
 
-def _overlap(generated: Sequence[Summary], oracle: Sequence[Summary]) -> Json:
+def _overlap(tests: str, agent: str, generated: Sequence[Summary], oracle: Sequence[Summary]) -> Overlap:
     fails = [_fails(run) for run in (generated, oracle)]
     pairs = Counter((failed, fails[1][task]) for task, failed in fails[0].items() if task in fails[1])
     either = pairs.total() - pairs[False, False]
     return {
+        "tests": tests,
+        "repair_agent": agent,
         "tasks": pairs.total(),
         "both_fail": pairs[True, True],
         "only_generated_fails": pairs[True, False],

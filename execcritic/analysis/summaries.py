@@ -2,21 +2,26 @@
 
 import hashlib
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from execcritic.logs import Episode, find_logs
-from execcritic.protocol import results, rewards
+from execcritic.logs.rewards import Rewards, score
 from execcritic.protocol.budgets import cost
-from execcritic.protocol.names import ending_name, refusal_name
+from execcritic.protocol.groups import Member
+from execcritic.protocol.names import REPAIR_SEAT, ending_name, refusal_name, test_seat
+from execcritic.protocol.results import result_of
+from execcritic.protocol.rewards import TestFacts
 from execcritic.protocol.state import Seat, State
 from execcritic.settings import Price, Settings
+from execcritic.v1.episodes_pb2 import EpisodeSpec
 
 
 @dataclass(frozen=True, slots=True)
 class Spent:
+    """What one part of an episode, or of many, used."""
+
     turns: int = 0
     tokens: int = 0
     money: float | None = 0.0
@@ -25,6 +30,8 @@ class Spent:
 
 @dataclass(frozen=True, slots=True)
 class Summary:
+    """What a report needs of one episode."""
+
     id: str
     task: str
     label: str
@@ -41,7 +48,9 @@ class Summary:
     """Hidden tests were to judge its patch."""
     round0_resolved: bool | None = None
     resolved: bool | None = None
-    test_facts: rewards.TestFacts | None = None
+    verified: bool = False
+    members: tuple[Member, ...] = ()
+    test_reward: float | None = None
     repair_reward: float | None = None
     test_source: str = ""
     supplied_test: bytes = b""
@@ -49,9 +58,7 @@ class Summary:
     tests: Spent = Spent()
     round0: Spent = Spent()
     revisions: Spent = Spent()
-    run: str = ""
-    guarded: bool = False
-    """It has one of that preset's rules."""
+    preset: str = ""
     fell_back: bool = False
 
     @property
@@ -59,14 +66,26 @@ class Summary:
         """1 if feedback rescued it, and -1 if it harmed it."""
         return bool(self.resolved) - bool(self.round0_resolved)
 
+    @property
+    def test_facts(self) -> TestFacts | None:
+        """The first test seat's, if it was judged."""
+        first = (member.facts for member in self.members if member.key.seat == test_seat(0))
+        return next((facts for facts in first if isinstance(facts, TestFacts)), None)
+
+    def with_rewards(self, earned: Rewards) -> "Summary":
+        """Returns a copy that holds the rewards of the first test seat and the repair seat."""
+        by_seat = earned.get(self.id, {})
+        return replace(self, test_reward=by_seat.get(test_seat(0)), repair_reward=by_seat.get(REPAIR_SEAT))
+
 
 def summarise(episode: Episode, settings: Settings) -> Summary:
+    """Summarises an episode, with no rewards: those depend on its group."""
     state = episode.state
     spec = state.spec if state.started or not state.requested else state.requested
     names = episode.id, sys.intern(spec.instance_id), sys.intern(spec.label)
     if not episode.complete:
         return Summary(*names, "unfinished")
-    row, source = episode.result(settings.rewards), spec.tests[0] if spec.tests else None
+    row, source = result_of(episode.id, state), spec.tests[0] if spec.tests else None
     round0, revisions = _repair_spent(state.repair, settings.prices)
     gate = "skipped" if spec.imported_from else row.gate or ""
     supplied = b"".join(one.supplied.patch for one in spec.tests)
@@ -82,8 +101,8 @@ def summarise(episode: Episode, settings: Settings) -> Summary:
         graded=row.resolved is not None or bool(row.masked and spec.answers_sha256 and state.repair),
         round0_resolved=row.round0_resolved,
         resolved=row.resolved,
-        test_facts=results.test_facts(state),
-        repair_reward=row.repair_reward,
+        verified=bool(row.verified),
+        members=tuple(episode.members()),
         test_source=sys.intern(source.policy.model or source.WhichOneof("source") or "") if source else "",
         supplied_test=hashlib.sha256(supplied).digest()[:8] if supplied else b"",
         repair_agent=sys.intern(spec.repair_policy.model),
@@ -93,55 +112,32 @@ def summarise(episode: Episode, settings: Settings) -> Summary:
         ),
         round0=round0,
         revisions=revisions,
-        guarded=len(spec.tests) > 1
-        or bool(spec.rules.guard_files or spec.rules.fall_back or spec.contenders),
+        preset=_preset(spec),
         fell_back=bool(state.repair and state.submitted and state.submitted is not state.repair.rounds[-1]),
-        run=sys.intern(episode.events[0].run_id),
     )
 
 
 def summaries(folder: Path, settings: Settings) -> list[Summary]:
-    """Of every episode in a log, or in the logs that a folder holds."""
-    return [summarise(log.episode(name), settings) for log in find_logs(folder) for name in log.episode_ids()]
-
-
-def test_rewards(every: Iterable[Summary], settings: rewards.RewardSettings) -> dict[str, float]:
-    """By episode. The samples of a run, task and label form a group."""
-    groups = defaultdict[tuple[str, str, str], list[Summary]](list)
-    for summary in (summary for summary in every if summary.test_facts):
-        groups[summary.run, summary.task, summary.label].append(summary)
-    return {
-        one.id: reward
-        for group in groups.values()
-        for one, reward in zip(
-            group, rewards.test_rewards([s.test_facts for s in group], settings), strict=True
-        )
-        if reward is not None
-    }
-
-
-def seat_rewards(
-    episodes: Iterable[Episode], settings: rewards.RewardSettings
-) -> dict[tuple[str, str], float]:
-    """By episode and test seat, for one log. A seat's group is the same seat in the task's other samples."""
-    groups = defaultdict[tuple[str, str, str], dict[tuple[str, str], rewards.TestFacts | None]](dict)
-    for episode in episodes:
-        state = episode.state
-        for index, seat in enumerate(state.test_seats):
-            group = groups[state.spec.instance_id, state.spec.label, seat.name]
-            group[episode.id, seat.name] = results.test_facts(state, index)
-    return {
-        key: reward
-        for group in groups.values()
-        for key, reward in zip(group, rewards.test_rewards(list(group.values()), settings), strict=True)
-        if reward is not None
-    }
+    """Summarises and scores every episode in a log, or in the logs that a folder holds."""
+    every: list[Summary] = []
+    for log in find_logs(folder):
+        found = [summarise(log.episode(name), settings) for name in log.episode_ids()]
+        earned = score((member for one in found for member in one.members), settings.rewards, log.episode)
+        every += (one.with_rewards(earned) for one in found)
+    return every
 
 
 def total(parts: Iterable[Spent]) -> Spent:
+    """Adds up what was spent. The cost is unknown if that of any part is."""
     listed = list(parts)
     money = None if any(part.money is None for part in listed) else sum(part.money or 0 for part in listed)
     return Spent(sum(part.turns for part in listed), sum(part.tokens for part in listed), money)
+
+
+def _preset(spec: EpisodeSpec) -> str:
+    """Returns the preset's name. In a log that does not record it, any of `guarded`'s rules stands for it."""
+    guarded = len(spec.tests) > 1 or spec.rules.guard_files or spec.rules.fall_back or spec.contenders
+    return sys.intern(spec.preset) or ("guarded" if guarded else "paper")
 
 
 def _gate_failure(state: State) -> str:

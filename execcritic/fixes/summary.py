@@ -7,6 +7,7 @@ from execcritic.fixes.markdown import block, cell, code, folded
 from execcritic.git import patches
 from execcritic.protocol import checks, results
 from execcritic.protocol.names import ending_name, refusal_name, verdict_name
+from execcritic.protocol.results import is_verified as is_verified
 from execcritic.protocol.state import Seat, State
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleGated
@@ -19,16 +20,13 @@ _CONTRACT = ("entrypoint", "trigger", "expected_output", "issue_evidence", "non_
 _CUT = "More was cut to fit a pull request. `execcritic show` has all of it."
 
 
-def is_verified(state: State) -> bool:
-    return bool(state.ended and state.ended.ending == pb.ENDING_PASSED and passed_checks(state))
-
-
 def passed_checks(state: State) -> list[BundleGated]:
+    """Returns the frozen checks that the patch which stands passes."""
     return [gate for gate in state.frozen if _verdict(state, gate) == "PASS"]
 
 
 def committable(state: State) -> list[BundleGated]:
-    """The checks that the fix passes. Of those that share a file, the first: no merge of them has run."""
+    """Picks the passed checks to commit: of those that share a file the first, since no merge has run."""
     chosen: list[BundleGated] = []
     taken: set[str] = set()
     for gate in passed_checks(state):
@@ -39,7 +37,7 @@ def committable(state: State) -> list[BundleGated]:
 
 
 def verdict_of(state: State) -> str:
-    """One sentence, in our own words only."""
+    """Says whether the patch is verified and why, quoting nothing that an agent wrote."""
     assert state.ended
     frozen, passed, made = len(state.frozen), len(passed_checks(state)), state.submitted
     if is_verified(state):
@@ -69,7 +67,10 @@ def verdict_of(state: State) -> str:
 def summary(
     state: State, title: str, url: str = "", branch: str = "", uncommitted: Collection[str] = ()
 ) -> str:
-    """`url` is one that we put together. Whole parts are dropped from the end, so no fence is left open."""
+    """Writes an episode's evidence as Markdown. `url` is not escaped, so it must be one of our own making.
+
+    If it is too long, whole parts are dropped, so that no fence is left open.
+    """
     link = [f"{'Fixes' if is_verified(state) else 'Relates to'} {url}"] if url else []
     parts = [
         f"## {code(title)}",

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
-from execcritic.agent.chat import request_message
 from execcritic.formats.trajectories import Trajectory, text_of
 from execcritic.logs import Episode
 from execcritic.logs.sequences import Turn, whole_turns
+from execcritic.protocol.messages import openai_message
 from execcritic.protocol.names import REPAIR_SEAT, Role, role_of
 from execcritic.v1.events_pb2 import TurnTaken
 from execcritic.v1.turns_pb2 import CallResult, ChatMessage
@@ -89,7 +89,7 @@ def _agent_step(turn: TurnTaken, ids: Turn, seen: list[ChatMessage]) -> Json:
             "function_name": c["function"]["name"],
             "arguments": json.loads(c["function"]["arguments"]),
         }
-        for c in request_message(turn.reply).get("tool_calls", ())
+        for c in openai_message(turn.reply).get("tool_calls", ())
     ]
     known = {call["tool_call_id"] for call in calls}
     results = [

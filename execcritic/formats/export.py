@@ -1,23 +1,82 @@
-"""`execcritic export`. Episodes are read, written and let go one at a time."""
+"""Writes rollout logs in other tools' formats. Episodes are read, written and let go one at a time.
+
+A new format is a function here, its line in `_WRITERS` and its name in `Format`.
+"""
 
 import json
+import os
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from execcritic.analysis.summaries import seat_rewards
-from execcritic.errors import InputError, OperationalError
+from execcritic.errors import InputError
 from execcritic.files import write_lines
 from execcritic.formats import atif
-from execcritic.logs import Episode, Log
+from execcritic.logs import Episode, Log, find_logs
 from execcritic.logs.outputs import frozen_tests, kept_tests, prediction
 from execcritic.private import make_private
-from execcritic.protocol.names import Role, role_of
+from execcritic.protocol.messages import template_message
+from execcritic.protocol.names import Role, role_of, roles_of
+from execcritic.protocol.results import result_of
+from execcritic.protocol.rewards import RewardSettings
 from execcritic.settings import Settings
 
 Json = dict[str, Any]
+Format = Literal["parquet", "sft", "atif", "swebench", "swt", "otlp"]
+LogSource = Log | str | os.PathLike[str]
+
+_SFT_KEYS = ("role", "content", "tool_call_id", "step_loss_mask", "reasoning_content")
+
+
+@dataclass(frozen=True)
+class Exported:
+    """What an export wrote, and what it left out."""
+
+    written: int
+    """The number of rows, trajectories or traces."""
+    left_out: Counter[str]
+    """The number of rollouts that the format could not take, by the reason."""
+    repeated_tasks: int
+    """For `swebench` and `swt`, the tasks with several rows. Those harnesses keep one; `sample` picks it."""
+
+
+def export(
+    logs: LogSource | Iterable[LogSource],
+    format: Format,  # noqa: A002
+    out: str | os.PathLike[str],
+    *,
+    settings: Settings | None = None,
+    role: Role | Literal["both"] = "both",
+    all: bool = False,  # noqa: A002
+    sample: int | None = None,
+) -> Exported:
+    """Writes the finished episodes of some logs in another tool's format, as `execcritic export` does.
+
+    Args:
+        logs: One log or several, each a `Log` or a folder. A training job's or an archive's folder will do.
+        format: `parquet` for token-exact sequences, `sft` for chats, `atif` for trajectories, `swebench`
+            for patches, `swt` for tests, or `otlp` for traces.
+        out: The file to write. For `atif` it may be a folder, and for `otlp` an HTTP URL.
+        settings: Its `rewards` score the rollouts. Without it, the built-in rewards do.
+        role: Whose rollouts to take, for `parquet`, `sft` and `atif`.
+        all: For `sft`, also take the rollouts that did not succeed.
+        sample: Take only this sample of each task, counted from 0.
+
+    Raises:
+        InputError: An argument is wrong, a log is damaged, or the reward function failed.
+        OperationalError: The receiver at a URL did not take the traces.
+    """
+    if format not in _WRITERS:
+        raise InputError(f"there is no format {format!r}. Give one of {', '.join(_WRITERS)}.")
+    if not (roles := roles_of(role)):
+        raise InputError(f"there is no role {role!r}. Give test, repair or both.")
+    sources = [logs] if isinstance(logs, Log | str | os.PathLike) else logs
+    opened = [log for one in sources for log in ([one] if isinstance(one, Log) else find_logs(one))]
+    selection = _Selection(opened, settings.rewards if settings else RewardSettings(), roles, not all, sample)
+    written = _WRITERS[format](selection, os.fspath(out))
+    return Exported(written, selection.left_out, sum(count > 1 for count in selection.tasks.values()))
 
 
 @dataclass
@@ -27,135 +86,149 @@ class Export:
     roles: Collection[Role]
     only_successes: bool = True
     sample: int | None = None
+
+    def write(self, kind: Format, out: str) -> int:
+        selection = _Selection(self.logs, self.settings.rewards, self.roles, self.only_successes, self.sample)
+        self.left_out, self.instances = selection.left_out, selection.tasks
+        return _WRITERS[kind](selection, out)
+
+
+@dataclass
+class _Selection:
+    """The episodes that an export takes, and its counts."""
+
+    logs: list[Log]
+    rewards: RewardSettings
+    roles: Collection[Role]
+    only_successes: bool
+    sample: int | None
     left_out: Counter[str] = field(default_factory=Counter)
-    """Rollouts, by the reason."""
-    instances: Counter[str] = field(default_factory=Counter)
+    tasks: Counter[str] = field(default_factory=Counter)
     """Predictions, by their task."""
 
-    def write(self, kind: str, out: str) -> int:
-        """Returns the number of rows, trajectories or traces."""
+    def episodes(self) -> Iterator[Episode]:
+        return (episode for log in self.logs for episode in self._taken(log))
+
+    def scored(self) -> Iterator[tuple[Episode, dict[str, float]]]:
+        """Yields each episode with its rewards by seat, which take a pass of their own over each log."""
+        for log in self.logs:
+            earned = log.rewards(self.rewards)
+            yield from ((episode, earned.get(episode.id, {})) for episode in self._taken(log))
+
+    def target(self, out: str, folder: bool = False) -> Path:
+        """Checks that `out` may be written, and makes its parent."""
         if "://" in out:
-            if kind != "otlp" or not out.startswith(("http://", "https://")):
-                raise InputError("only `otlp` can go to a URL, and only by HTTP. Give --out a file.")
-            return self._send(out)
+            raise InputError("only `otlp` can go to a URL, and only by HTTP. Give --out a file.")
         path = Path(out)
-        if any(
-            path.resolve().is_relative_to((log.folder / name).resolve())
-            for log in self.logs
-            for name in ("events", "run.json")
-        ):
+        if any(log.holds(path) for log in self.logs):
             raise InputError(f"{out} is part of the log. Give --out another file.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if kind == "atif" and (path.is_dir() or not path.suffix):
-            if not path.exists():
-                make_private(path)
-            return sum(write_lines(path / f"{one['session_id']}.json", [one]) for one in self._atif())
-        if path.is_dir():
+        if path.is_dir() and not folder:
             raise InputError(f"{out} is a folder. Give --out a file.")
-        if kind == "parquet":
-            return self._parquet(path)
-        return write_lines(path, getattr(self, f"_{kind}")())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
 
-    def _episodes(self) -> Iterator[Episode]:
-        return (one for log in self.logs for one in log if self.sample in (None, one.state.spec.sample))
+    def _taken(self, log: Log) -> Iterator[Episode]:
+        return (episode for episode in log if self.sample in (None, episode.state.spec.sample))
 
-    def _test_rewards(self) -> dict[tuple[str, str], float]:
-        """A test's reward depends on its group, so it takes a pass of its own."""
-        logs = self.logs if "test" in self.roles else ()
-        return {key: r for log in logs for key, r in seat_rewards(log, self.settings.rewards).items()}
 
-    def _parquet(self, path: Path) -> int:
-        from execcritic.formats import parquet
+def _write_parquet(selection: _Selection, out: str) -> int:
+    from execcritic.formats import parquet
 
-        given = self.roles, self.settings.rewards, self._test_rewards(), self.left_out
-        return parquet.write(path, (row for one in self._episodes() for row in parquet.rows_of(one, *given)))
+    rows = (
+        row
+        for episode, rewards in selection.scored()
+        for row in parquet.rows_of(episode, selection.roles, rewards, selection.left_out)
+    )
+    return parquet.write(selection.target(out), rows)
 
-    def _sft(self) -> Iterator[Json]:
-        for episode in self._episodes():
-            sft_examples = dict(episode.sft_examples(self.roles, self.only_successes))
-            for name, seat in episode.state.seats.items():
-                if chat := sft_examples.get(name):
-                    yield {
-                        "messages": list(map(_for_templates, chat["messages"])),
-                        # As text, since a table cannot hold schemas that differ from tool to tool.
-                        "tools": json.dumps(chat["tools"]),
-                        "episode_id": episode.id,
-                        "instance_id": episode.state.spec.instance_id,
-                        "role": role_of(name),
-                        "player": seat.player,
-                    }
-                elif seat.turns and role_of(name) in self.roles:
-                    self.left_out["it did not succeed; --all takes it"] += 1
 
-    def _atif(self) -> Iterator[Json]:
-        rewards = self._test_rewards()
-        for episode in self._episodes():
-            result = episode.result(self.settings.rewards).row()
-            result["test_reward"] = rewards.get((episode.id, "test-0"), result["test_reward"])
-            if trajectory := atif.write(episode, self.roles, result):
-                yield trajectory
-            else:
-                self.left_out["no model played it"] += 1
+def _write_atif(selection: _Selection, out: str) -> int:
+    path = selection.target(out, folder=True)
+    if path.suffix and not path.is_dir():
+        return write_lines(path, _trajectories(selection))
+    if not path.exists():
+        make_private(path)
+    return sum(write_lines(path / f"{one['session_id']}.json", [one]) for one in _trajectories(selection))
 
-    def _swebench(self) -> Iterator[Json]:
-        for row in (episode.result().row() for episode in self._episodes()):
-            if row["patch"] is None or row["masked"]:
-                self.left_out["it is masked, or has no patch"] += 1
-            else:
-                self.instances[row["instance_id"]] += 1
-                yield prediction(row)
 
-    def _swt(self) -> Iterator[Json]:
-        for episode in self._episodes():
-            kept = [patch.decode(errors="surrogateescape") for patch in kept_tests(episode.state)]
-            if test := next((t for t in frozen_tests(episode.state) if t["model_patch"] in kept), None):
-                self.instances[test["instance_id"]] += 1
-                yield {key: test[key] for key in ("instance_id", "model_name_or_path", "model_patch")}
-            else:
-                self.left_out["it has no frozen test of its own"] += 1
+def _write_otlp(selection: _Selection, out: str) -> int:
+    from execcritic.formats import otlp
 
-    def _traces(self) -> Iterator[list[Any]]:
-        from execcritic.formats import otlp
-
-        for episode in self._episodes():
+    def traces() -> Iterator[list[Any]]:
+        for episode in selection.episodes():
             if spans := list(otlp.spans_of(episode)):
                 yield spans
             else:
-                self.left_out["it was imported, and has no times"] += 1
+                selection.left_out["it was imported, and has no times"] += 1
 
-    def _otlp(self) -> Iterator[Json]:
-        from execcritic.formats import otlp
-
-        return map(otlp.as_json, self._traces())
-
-    def _send(self, url: str) -> int:
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-        from opentelemetry.sdk.trace.export import SpanExportResult
-
-        exporter, count = OTLPSpanExporter(f"{url.rstrip('/').removesuffix('/v1/traces')}/v1/traces"), 0
-        for spans in self._traces():
-            if exporter.export(spans) != SpanExportResult.SUCCESS:
-                raise OperationalError(
-                    f"the receiver took only {count} traces. Check --out and OTEL_EXPORTER_OTLP_HEADERS."
-                )
-            count += 1
-        return count
+    if out.startswith(("http://", "https://")):
+        return otlp.send(traces(), out)
+    return write_lines(selection.target(out), map(otlp.as_json, traces()))
 
 
-def _for_templates(message: Json) -> Json:
-    """Chat templates take reasoning under its older name, and a call's arguments as an object."""
-    shaped: Json = {
-        key: message[key] for key in ("role", "content", "tool_call_id", "step_loss_mask") if key in message
-    }
-    if thought := message.get("reasoning") or message.get("reasoning_content"):
-        shaped["reasoning_content"] = thought
+def _json_lines(rows: Callable[[_Selection], Iterator[Json]]) -> Callable[[_Selection, str], int]:
+    return lambda selection, out: write_lines(selection.target(out), rows(selection))
+
+
+def _chats(selection: _Selection) -> Iterator[Json]:
+    for episode in selection.episodes():
+        examples = dict(episode.sft_examples(selection.roles, selection.only_successes))
+        for name, seat in episode.state.seats.items():
+            if chat := examples.get(name):
+                yield {
+                    "messages": [_portable(template_message(message)) for message in chat["messages"]],
+                    # As text, since a table cannot hold schemas that differ from tool to tool.
+                    "tools": json.dumps(chat["tools"]),
+                    "episode_id": episode.id,
+                    "instance_id": episode.state.spec.instance_id,
+                    "role": role_of(name),
+                    "player": seat.player,
+                }
+            elif seat.turns and role_of(name) in selection.roles:
+                selection.left_out["it did not succeed; --all takes it"] += 1
+
+
+def _portable(message: Json) -> Json:
+    """Drops what only one provider can read, such as signed reasoning."""
+    kept = {key: message[key] for key in _SFT_KEYS if key in message}
     if calls := message.get("tool_calls"):
-        shaped["tool_calls"] = [
-            {
-                "id": c["id"],
-                "type": "function",
-                "function": {**c["function"], "arguments": json.loads(c["function"]["arguments"])},
-            }
-            for c in calls
-        ]
-    return shaped
+        kept["tool_calls"] = [{key: call[key] for key in ("id", "type", "function")} for call in calls]
+    return kept
+
+
+def _trajectories(selection: _Selection) -> Iterator[Json]:
+    for episode, rewards in selection.scored():
+        row = result_of(episode.id, episode.state).with_rewards(rewards).row()
+        if trajectory := atif.write(episode, selection.roles, row):
+            yield trajectory
+        else:
+            selection.left_out["no model played it"] += 1
+
+
+def _patches(selection: _Selection) -> Iterator[Json]:
+    for episode in selection.episodes():
+        if row := prediction(result_of(episode.id, episode.state).row()):
+            selection.tasks[row["instance_id"]] += 1
+            yield row
+        else:
+            selection.left_out["it is masked, or has no patch"] += 1
+
+
+def _tests(selection: _Selection) -> Iterator[Json]:
+    for episode in selection.episodes():
+        kept = [patch.decode(errors="surrogateescape") for patch in kept_tests(episode.state)]
+        if test := next((t for t in frozen_tests(episode.state) if t["model_patch"] in kept), None):
+            selection.tasks[test["instance_id"]] += 1
+            yield {key: test[key] for key in ("instance_id", "model_name_or_path", "model_patch")}
+        else:
+            selection.left_out["it has no frozen test of its own"] += 1
+
+
+_WRITERS: dict[Format, Callable[[_Selection, str], int]] = {
+    "parquet": _write_parquet,
+    "sft": _json_lines(_chats),
+    "atif": _write_atif,
+    "swebench": _json_lines(_patches),
+    "swt": _json_lines(_tests),
+    "otlp": _write_otlp,
+}

@@ -34,7 +34,9 @@ class Imported:
     """Why each of the others could not be read."""
 
 
-def import_trajectories(sources: Sequence[Path], out: Path, labels: Path | None) -> Imported:
+def import_trajectories(
+    sources: Sequence[Path], out: Path, labels: Path | None, rewards: RewardSettings | None = None
+) -> Imported:
     """Adds trajectories to a rollout log. A file that cannot be read does not hold up the others."""
     rows = defaultdict[str, list[CandidateRow]](list)
     for row in read_rows(labels, CandidateRow) if labels else ():
@@ -58,7 +60,7 @@ def import_trajectories(sources: Sequence[Path], out: Path, labels: Path | None)
                         log.append([judgement(name, log.run_id, resolved)], log.cursor)
             except _FAULTS as error:
                 faults.append(f"{place}: {_cause(error)}")
-        write_outputs(log, RewardSettings())
+        write_outputs(log, rewards or RewardSettings())
         if not log.rollouts and not faults:
             raise InputError("no file is a trajectory. Give mini-swe-agent's .traj.json files, or ATIF.")
         unlabelled = sum(not rollout.state.judged for rollout in log.rollouts.values())
@@ -74,7 +76,7 @@ def _cause(error: Exception) -> str:
 
 
 def _label(one: Trajectory, rows: Sequence[CandidateRow]) -> bool | None:
-    """That of the same patch. `grade` drops protected edits, so a model's only row stands for it too."""
+    """Finds the label of the same patch. `grade` drops protected edits, so a model's only row counts too."""
     known = [row for row in rows if row.right is not None]
     same = [row for row in known if one.patch and _edits(row.model_patch) == _edits(one.patch_bytes)]
     own = [row for row in known if row.model_name_or_path == one.model]
@@ -83,12 +85,12 @@ def _label(one: Trajectory, rows: Sequence[CandidateRow]) -> bool | None:
 
 
 def _edits(patch: bytes) -> list[bytes]:
-    """What stays the same when git writes a patch again."""
+    """Returns the lines that stay the same when git writes a patch again."""
     return [line for line in patch.splitlines() if line.startswith((b"+", b"-"))]
 
 
 def _documents(sources: Sequence[Path]) -> Iterator[tuple[Path, str, object]]:
-    """Each one's file, its place there, and the document or its error."""
+    """Yields each document's file, its place there, and the document or its error."""
     for source in sources:
         if not source.is_dir():
             yield from ((source, *placed) for placed in _read(source))

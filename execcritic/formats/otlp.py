@@ -2,19 +2,23 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from google.protobuf import json_format
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from execcritic.agent.spans import chat_attributes, chat_outcome
 from execcritic.analysis.timeline import Interval, intervals, trace_id
+from execcritic.errors import OperationalError
 from execcritic.logs import Episode
 from execcritic.protocol.names import role_of
+from execcritic.protocol.results import result_of
 from execcritic.service import tracing
 
 _RESOURCE = tracing.resource("log")
@@ -30,7 +34,7 @@ Described = tuple[str, SpanKind, tracing.Attributes]
 
 
 def spans_of(episode: Episode) -> Iterator[ReadableSpan]:
-    """Under the trace id of the live spans and the services' logs. An episode with no times has none."""
+    """Yields an episode's spans, under the trace id of its live ones. One with no times has none."""
     if not (found := intervals(episode)):
         return
     trace = int(trace_id(episode) or hashlib.sha256(episode.id.encode()).hexdigest()[:32], 16)
@@ -53,7 +57,7 @@ def spans_of(episode: Episode) -> Iterator[ReadableSpan]:
             instrumentation_scope=_SCOPE,
         )
 
-    row = episode.result().row()
+    row = result_of(episode.id, episode.state).row()
     facts = {
         f"execcritic.{k}": row[k]
         for k in ("episode_id", "instance_id", "ending", "resolved")
@@ -101,9 +105,21 @@ def _describe(episode: Episode, interval: Interval) -> Described:
 
 
 def as_json(spans: list[ReadableSpan]) -> dict[str, Any]:
-    """OTLP's JSON differs from protobuf's own: its ids are hex and its enums are numbers."""
+    """Encodes a trace as OTLP's JSON, in which, unlike protobuf's, ids are hex and enums are numbers."""
     request = json_format.MessageToDict(encode_spans(spans), use_integers_for_enums=True)
     for span in request["resourceSpans"][0]["scopeSpans"][0]["spans"]:
         for key in {"traceId", "spanId", "parentSpanId"} & span.keys():
             span[key] = base64.b64decode(span[key]).hex()
     return request
+
+
+def send(traces: Iterable[list[ReadableSpan]], url: str) -> int:
+    """Posts each trace to an OTLP receiver, and returns how many."""
+    exporter, count = OTLPSpanExporter(f"{url.rstrip('/').removesuffix('/v1/traces')}/v1/traces"), 0
+    for spans in traces:
+        if exporter.export(spans) != SpanExportResult.SUCCESS:
+            raise OperationalError(
+                f"the receiver took only {count} traces. Check --out and OTEL_EXPORTER_OTLP_HEADERS."
+            )
+        count += 1
+    return count

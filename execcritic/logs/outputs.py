@@ -2,38 +2,61 @@
 
 import json
 from collections.abc import Iterable
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from execcritic.files import append_lines, replacing, write_whole
-from execcritic.logs.store import LogWriter, States
-from execcritic.protocol.results import results
+from execcritic.logs.episode import Episode
+from execcritic.logs.rewards import RewardError, Rewards, score
+from execcritic.logs.store import LogWriter, RolloutLog
+from execcritic.protocol.groups import Member, members_of
+from execcritic.protocol.results import result_of
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.state import State
 from execcritic.v1.episodes_pb2 import VERDICT_PASS
 
 
+def results_file(log: RolloutLog) -> Path:
+    """Returns where a log's results are written."""
+    return log.folder / "results.jsonl"
+
+
 def write_outputs(log: LogWriter, rewards: RewardSettings) -> None:
-    """Holds one group at a time: the samples of a task and label, on which a test's reward depends."""
-    specs = ((name, rollout.state.spec) for name, rollout in log.rollouts.items() if rollout.complete)
-    finished = sorted((spec.instance_id, spec.label, spec.sample, name) for name, spec in specs)
+    """Writes `results.jsonl`, `predictions.jsonl` and `tests.jsonl` for the finished episodes.
+
+    If a reward function fails, they are written with no rewards, and then its RewardError is raised.
+    """
+    finished, members = [], list[Member]()
+    for name, rollout in log.rollouts.items():
+        if rollout.complete:
+            spec = rollout.state.spec
+            finished.append((spec.instance_id, spec.label, spec.sample, name))
+            members += members_of(log.run_id, name, rollout.state)
+    names = [name for *_, name in sorted(finished)]
+    try:
+        earned = score(members, rewards, lambda name: Episode(name, log.events(name)))
+    except RewardError:
+        _write(log, names, {})
+        raise
+    _write(log, names, earned)
+
+
+def _write(log: LogWriter, names: Iterable[str], earned: Rewards) -> None:
     with (
-        replacing(log.folder / "results.jsonl") as all_rows,
+        replacing(results_file(log)) as results,
         replacing(log.folder / "predictions.jsonl") as predictions,
         replacing(log.folder / "tests.jsonl") as tests,
     ):
-        for _, group in groupby(finished, key=lambda place: place[:2]):
-            states = States(log.rollouts, (name for *_, name in group))
-            for result in results(states.items(), rewards):
-                append_lines(all_rows, [row := result.row()])
-                if row["patch"] is not None and not row["masked"]:
-                    append_lines(predictions, [prediction(row)])
-            append_lines(tests, (row for state in states.values() for row in frozen_tests(state)))
+        for name in names:
+            state = log.rollouts[name].state
+            row = result_of(name, state).with_rewards(earned.get(name, {})).row()
+            append_lines(results, [row])
+            append_lines(predictions, filter(None, [prediction(row)]))
+            append_lines(tests, frozen_tests(state))
 
 
 def write_patches(folder: Path, state: State) -> list[Path]:
-    """One episode's fix and tests, as files for `git apply`. Each test applies to Base on its own."""
+    """Writes one episode's fix and tests as files for `git apply`. Each test applies to Base on its own."""
     found = {folder / "fix.patch": state.submitted.checked.patch if state.submitted else b""}
     for number, patch in enumerate(kept_tests(state), start=1):
         found[folder / ("test.patch" if number == 1 else f"test-{number}.patch")] = patch
@@ -46,14 +69,17 @@ def write_patches(folder: Path, state: State) -> list[Path]:
 
 
 def kept_tests(state: State) -> list[bytes]:
-    """The distinct test patches that the fix passes. If it passes none, all that froze."""
+    """Returns the distinct test patches that the fix passes, or all that froze if it passes none."""
     checks = state.submitted.checked.checks if state.submitted else ()
     passed = {check.bundle_sha256 for check in checks if check.verdict == VERDICT_PASS}
     kept = [gate for gate in state.frozen if gate.bundle_sha256 in passed] or state.frozen
     return list(dict.fromkeys(gate.bundle.patch for gate in kept))
 
 
-def prediction(row: dict[str, Any]) -> dict[str, Any]:
+def prediction(row: dict[str, Any]) -> dict[str, Any] | None:
+    """Turns a result into SWE-bench's form. One that is masked or has no patch gives None."""
+    if row["patch"] is None or row["masked"]:
+        return None
     return {
         "instance_id": row["instance_id"],
         "model_name_or_path": row["model_name_or_path"],
@@ -62,6 +88,7 @@ def prediction(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def frozen_tests(state: State) -> Iterable[dict[str, Any]]:
+    """Yields a row of `tests.jsonl` for each frozen test but an oracle."""
     for seat in state.test_seats:
         if seat.frozen and seat.source and not seat.source.oracle:
             bundle = seat.frozen.bundle

@@ -27,7 +27,7 @@ class Sequence:
 
 
 def whole_turns(stored: Iterable[Tokens]) -> Iterator[Turn]:
-    """The log holds only each prompt's new tokens."""
+    """Rebuilds each turn's whole prompt, since the log holds only its new tokens."""
     previous: list[int] = []
     for tokens in stored:
         turn = Turn(
@@ -38,7 +38,7 @@ def whole_turns(stored: Iterable[Tokens]) -> Iterator[Turn]:
 
 
 def merge(turns: Iterable[Turn]) -> list[Sequence]:
-    """A turn joins the one before if its prompt extends it. A template that rewrites history starts anew."""
+    """Joins each turn to the one before if its prompt extends it, and else starts a new sequence."""
     sequences: list[Sequence] = []
     for turn in turns:
         if not sequences or turn.prompt[: len(sequences[-1].ids)] != sequences[-1].ids:

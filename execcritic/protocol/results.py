@@ -1,12 +1,19 @@
 """An ended episode as facts, and as its row of `results.jsonl`."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from execcritic.protocol import checks, rewards
-from execcritic.protocol.names import MASKING, ending_name, fault_name, refusal_name, verdict_name
+from execcritic.protocol.names import (
+    MASKING,
+    REPAIR_SEAT,
+    ending_name,
+    fault_name,
+    refusal_name,
+    test_seat,
+    verdict_name,
+)
 from execcritic.protocol.state import Round, Seat, State
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleScore
@@ -22,46 +29,86 @@ _BEHAVIOURAL = (pb.REFUSAL_PASSES_ON_BASE, pb.REFUSAL_FLAKY, pb.REFUSAL_NO_ORACL
 
 @dataclass(frozen=True)
 class Result:
+    """An episode's row of `results.jsonl`. A field is None where it does not apply, or is not known.
+
+    The fields about a test describe the first test seat. `checks` has them all.
+    """
+
     episode_id: str
+    """The episode's name in its log."""
     instance_id: str
+    """Its task."""
     model_name_or_path: str
+    """Its label: the model that played it, or the author of what was supplied."""
     sample: int
+    """Its place among the episodes of that task and label, from 0."""
     runner: str | None
+    """The test runner, such as `pytest`."""
     gate: str | None
+    """`frozen` if a test was accepted, `failed` if none was, and `skipped` if none was asked for."""
     refusals: list[str] | None
+    """Why each of the refused test submissions was refused."""
     test_fault: str | None
+    """Why the test is of no use: `behaviour` if it asks for the wrong thing, or `infrastructure`."""
     bundle_sha256: str | None
+    """The hash of the first frozen test."""
     verdicts: list[str] | None
+    """Each round's `PASS`, `FAIL`, `INVALID` or `ERROR`, from Round 0 on."""
     ending: str
+    """How the episode ended, such as `passed`."""
     test_ending: str | None
+    """How the test seat ended."""
     forced_by: str | None
+    """The limit that submitted the patch, if the agent did not."""
     patch: bytes | None
+    """The patch that stands."""
     patch_flags: list[str] | None
+    """What the harness noticed about the patch, such as `fuzz` or a way of cheating."""
     round0_resolved: bool | None
+    """Whether the first patch passes the hidden tests."""
     resolved: bool | None
+    """Whether the patch that stands passes the hidden tests."""
     fails_on_base: bool | None
+    """Whether the test failed cleanly on the unfixed code, and so was frozen."""
     passes_on_gold: bool | None
+    """Whether the test passes with the task's reference fix."""
     balanced_accuracy: float | None
+    """How well the test tells right candidate patches from wrong ones, from 0 to 1."""
     test_reward: float | None
+    """The test seat's reward."""
     repair_reward: float | None
+    """The repair seat's reward."""
     masked: str | None
+    """The fault of the system, if one kept the episode from saying anything about its agents."""
     players: dict[str, str] | None = None
+    """By seat, the outside player that last played it."""
     verified: bool | None = None
+    """Whether the patch that stands passed the frozen test, or enough of several."""
     submitted_round: int | None = None
+    """The round whose patch stands."""
     checks: list[dict[str, Any]] | None = None
+    """For each test seat: its `seat`, `bundle_sha256`, `verdict` on the patch, and `passes_on_gold`."""
     broken_tests: list[str] | None = None
+    """The project's existing tests that the patch breaks, if they were run."""
     reason: str | None = None
+    """Why the repair agent holds a test wrong, or keeps a patch that breaks existing tests."""
     selected: str | None = None
+    """The label of the supplied patch that was chosen as Round 0."""
     names_left_out: int | None = None
+    """How many of the task's hidden test names could not be used in grading."""
+
+    def with_rewards(self, by_seat: Mapping[str, float]) -> "Result":
+        """Returns a copy that holds the rewards of the first test seat and the repair seat."""
+        return replace(self, test_reward=by_seat.get(test_seat(0)), repair_reward=by_seat.get(REPAIR_SEAT))
 
     def row(self) -> dict[str, Any]:
-        """JSON values. A patch's bytes that are not UTF-8 become surrogate escapes, which lose nothing."""
+        """Returns the fields as JSON values. A patch's bytes that are not UTF-8 become surrogate escapes."""
         patch = None if self.patch is None else self.patch.decode(errors="surrogateescape")
         return {**vars(self), "patch": patch}
 
 
 def masked(state: State) -> str | None:
-    """Why the episode says nothing about its agents."""
+    """Returns why the episode says nothing about its agents, or None if it is not masked."""
     if state.ended and state.ended.ending in MASKING:
         return f"{ending_name(state.ended.ending)}: {state.ended.detail}"
     if state.judged and state.judged.error:
@@ -69,12 +116,18 @@ def masked(state: State) -> str | None:
     return None
 
 
+def is_verified(state: State) -> bool:
+    """Says whether the patch that stands passed the frozen test, or enough of several."""
+    return bool(state.ended and state.ended.ending == pb.ENDING_PASSED)
+
+
 def fault_of(refusal: pb.Refusal.ValueType) -> pb.Fault.ValueType:
+    """Says whether a refused test asked for the wrong behaviour, or could not be run."""
     return pb.FAULT_BEHAVIOUR if refusal in _BEHAVIOURAL else pb.FAULT_INFRASTRUCTURE
 
 
 def test_facts(state: State, index: int = 0) -> rewards.TestFacts | None:
-    """Of one test seat."""
+    """Returns what a test seat's reward depends on, or None if it has no built-in reward."""
     if masked(state) or not state.judged or not state.spec.tests or state.spec.tests[index].oracle:
         return None
     seat, score = state.test_seats[index], _score(state, index)
@@ -88,6 +141,7 @@ def test_facts(state: State, index: int = 0) -> rewards.TestFacts | None:
 
 
 def repair_facts(state: State) -> rewards.RepairFacts | None:
+    """Returns what the repair seat's reward depends on, or None if it has no built-in reward."""
     if masked(state) or not state.frozen or not state.repair or not state.judged:
         return None
     if not state.judged.HasField("last"):
@@ -101,21 +155,17 @@ def repair_facts(state: State) -> rewards.RepairFacts | None:
     return rewards.RepairFacts(verdict, grade.resolved, 0 if only_disputed else len(rounds) - 1)
 
 
-def results(episodes: Iterable[tuple[str, State]], settings: rewards.RewardSettings) -> list[Result]:
-    """A row for each (episode id, ended state). The samples of a task and label form a group."""
-    rows: list[Result] = []
-    groups: defaultdict[tuple[str, str], dict[int, rewards.TestFacts | None]] = defaultdict(dict)
-    for episode_id, state in episodes:
-        groups[state.spec.task_sha256, state.spec.label][len(rows)] = test_facts(state)
-        rows.append(result(episode_id, state, settings))
-    for group in groups.values():
-        for index, reward in zip(group, rewards.test_rewards(list(group.values()), settings), strict=True):
-            rows[index] = replace(rows[index], test_reward=reward)
-    return rows
-
-
 def result(episode_id: str, state: State, settings: rewards.RewardSettings) -> Result:
-    """One episode's row, with the test reward of a group of one."""
+    tested, repaired = test_facts(state), repair_facts(state)
+    return replace(
+        result_of(episode_id, state),
+        test_reward=rewards.test_rewards([tested], settings)[0],
+        repair_reward=rewards.repair_reward(repaired, settings),
+    )
+
+
+def result_of(episode_id: str, state: State) -> Result:
+    """Makes an ended episode's row, with no rewards: those depend on its group."""
     assert state.ended
     test = state.test_seats[0] if state.test_seats else None
     rounds = state.repair.rounds if state.repair else ()
@@ -144,11 +194,11 @@ def result(episode_id: str, state: State, settings: rewards.RewardSettings) -> R
         fails_on_base=bool(test and test.frozen) if gated else None,
         passes_on_gold=score.passes_on_gold if score else None,
         balanced_accuracy=None if accuracy is None else float(accuracy),
-        test_reward=rewards.test_rewards([test_facts(state)], settings)[0],
-        repair_reward=rewards.repair_reward(repair_facts(state), settings),
+        test_reward=None,
+        repair_reward=None,
         masked=masked(state),
         players={name: seat.player for name, seat in state.seats.items() if seat.player} or None,
-        verified=state.ended.ending == pb.ENDING_PASSED if last else None,
+        verified=is_verified(state) if last else None,
         submitted_round=next((number for number, made in enumerate(rounds) if made is last), None),
         checks=[_check(state, index, seat) for index, seat in enumerate(state.test_seats)] or None,
         broken_tests=[t.id for t in last.checked.guard.broken]
@@ -161,7 +211,7 @@ def result(episode_id: str, state: State, settings: rewards.RewardSettings) -> R
 
 
 def reason(state: State) -> str:
-    """Why the repair agent holds the test wrong, or keeps a patch that breaks existing tests."""
+    """Returns why the repair agent holds the test wrong, or keeps a patch that breaks existing tests."""
     if state.repair and state.repair.ending == pb.ENDING_TEST_DISPUTED:
         return state.repair.detail
     last = state.submitted
@@ -171,7 +221,7 @@ def reason(state: State) -> str:
 
 
 def selected(state: State) -> str | None:
-    """The label of the contender that became Round 0."""
+    """Returns the label of the contender that became Round 0."""
     standings = state.repair.rounds[0].checked.standings if state.repair and state.repair.rounds else ()
     pairs = zip(state.spec.contenders, standings, strict=False)
     return next((contender.label for contender, one in pairs if one.chosen), None)
@@ -189,7 +239,7 @@ def _check(state: State, index: int, seat: Seat) -> dict[str, Any]:
 
 
 def _test_fault(state: State) -> pb.Fault.ValueType:
-    """Of the last submission. A seat that never made one has no test to blame."""
+    """Returns the kind of fault in the last submission. A seat that never made one has no test to blame."""
     seat, score = state.test_seats[0], _score(state)
     if seat.gates and not seat.frozen:
         return fault_of(seat.gates[-1].refusal)

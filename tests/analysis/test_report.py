@@ -6,12 +6,14 @@ import shutil
 import pytest
 
 from execcritic.analysis.report import paired_interval
+from execcritic.analysis.summaries import summarise
 from execcritic.errors import InputError
 from execcritic.logs import Log
 from execcritic.logs.outputs import write_outputs
 from execcritic.logs.store import LogWriter
 from execcritic.protocol.rewards import RewardSettings
-from support import read_rows
+from execcritic.settings import Settings
+from support import KEPT, read_rows
 from support.generated_logs import rewrite, write_many
 from support.recount import assert_counts
 
@@ -87,6 +89,13 @@ def test_runs_are_compared(command, tmp_path):
     )
     assert overlap["jaccard"] == len(own & oracle) / len(own | oracle)
     assert "Round 0 of all runs" in command("report", *logs)
+
+
+@pytest.mark.parametrize(("preset", "expected"), [("", "guarded"), ("paper", "paper")])
+def test_a_recorded_preset_is_believed_over_the_rules(preset, expected):
+    episode = next(iter(Log(KEPT / "guarded")))
+    episode.state.spec.preset = preset
+    assert summarise(episode, Settings()).preset == expected
 
 
 def test_repeating_a_task_adds_no_certainty():

@@ -5,9 +5,10 @@ import pyarrow.parquet
 import pytest
 
 from execcritic.errors import InputError
+from execcritic.formats.export import export as export_logs
 from execcritic.logs import Log
 from execcritic.protocol.rewards import RewardSettings
-from execcritic_learner.data.groups import Trajectory, make_group
+from execcritic_learner.data.groups import training_group
 from support import read_rows
 
 
@@ -39,8 +40,8 @@ def test_parquet_holds_the_sampled_tokens_and_other_rewards(export, log):
 def test_parquet_is_what_the_learner_trains_on(export, many):
     table = pyarrow.parquet.read_table(export(many, "parquet", "--role", "test", name="x.parquet"))
     rows = [row for row in table.to_pylist() if row["instance_id"] == "task-00001"]
-    members = [Trajectory.of("test", Log(many).events(name)) for name in Log(many).matching("task-00001")]
-    group = make_group("", members, RewardSettings(), 10**6)
+    episodes = [Log(many).episode(name) for name in Log(many).matching("task-00001")]
+    group = training_group("", episodes, "test-0", RewardSettings(), 10**6)
     assert [row["reward"] for row in rows] == group.rewards
     assert [row["token_ids"] for row in rows] == [sequence.ids for _, sequence in group.sequences]
     assert len({row["group"] for row in rows}) == 1
@@ -71,6 +72,17 @@ def test_predictions_and_tests(command, export, log, many):
     assert "--sample picks it" in command.err
     names = Counter(row["instance_id"] for row in read_rows(export(many, "swebench", "--sample", 1)))
     assert set(names.values()) == {1}
+
+
+def test_the_function_says_what_it_wrote_and_left_out(log, tmp_path):
+    done = export_logs(log, "sft", tmp_path / "a.jsonl", role="repair")
+    assert (done.written, done.left_out) == (2, {"it did not succeed; --all takes it": 1})
+    twice = export_logs([Log(log), str(log)], "swebench", tmp_path / "b.jsonl")
+    assert (twice.written, twice.repeated_tasks) == (6, 3)
+    with pytest.raises(InputError, match="Give one of parquet, sft"):
+        export_logs(log, "csv", tmp_path / "c")
+    with pytest.raises(InputError, match="no role 'judge'"):
+        export_logs(log, "sft", tmp_path / "c", role="judge")
 
 
 def test_atif_comes_back_as_it_left(command, export, log, tmp_path):

@@ -1,6 +1,7 @@
 """From events to sequences and advantages."""
 
 import json
+import uuid
 from itertools import pairwise
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from execcritic.agent.chat import Completion
+from execcritic.logs import Episode
 from execcritic.logs.sequences import Turn, merge, whole_turns
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.state import Seat, State
@@ -17,7 +19,7 @@ from execcritic.v1 import events_pb2 as ev
 from execcritic.v1.turns_pb2 import Tokens
 from execcritic_learner.data.batches import NoSignalError, recorded_batches
 from execcritic_learner.data.chats import Chat, chat_batches, chat_turns, read_chats
-from execcritic_learner.data.groups import Trajectory, make_group
+from execcritic_learner.data.groups import training_group
 from support import write_rows
 from support.tiny_model import TEMPLATE, make_tokenizer
 
@@ -55,7 +57,13 @@ def played(refusal=pb.REFUSAL_BAD_CONTRACT, ending=pb.ENDING_TURN_LIMIT, untrain
     ended, spec = ev.EpisodeEnded(ending=ending), pb.EpisodeSpec(tests=[source])
     state = State(spec=spec, seats={"test-0": seat}, ended=ended, judged=ev.EpisodeJudged())
     tokens = Tokens(prompt_ids=[1] * length, sampled_ids=[2], logprobs=[-1], untrainable=untrainable)
-    return Trajectory("test", state, [ev.TurnTaken(tokens=tokens)])
+    episode = Episode(uuid.uuid4().hex, [ev.Event(seat="test-0", turn_taken=ev.TurnTaken(tokens=tokens))])
+    episode.state = state
+    return episode
+
+
+def make_group(name, episodes):
+    return training_group(name, episodes, "test-0", RewardSettings(), 100)
 
 
 @pytest.mark.parametrize(
@@ -67,9 +75,7 @@ def played(refusal=pb.REFUSAL_BAD_CONTRACT, ending=pb.ENDING_TURN_LIMIT, untrain
     ],
 )
 def test_a_rollout_that_is_left_out_is_counted_and_moves_no_baseline(lost, reason):
-    group = make_group(
-        "g", [played(), played(), played(pb.REFUSAL_PASSES_ON_BASE), lost], RewardSettings(), 100
-    )
+    group = make_group("g", [played(), played(), played(pb.REFUSAL_PASSES_ON_BASE), lost])
     assert [row.advantage for _, row in group.sequences] == pytest.approx(
         [-0.0667, -0.0667, 0.1333], abs=1e-4
     )
@@ -79,7 +85,7 @@ def test_a_rollout_that_is_left_out_is_counted_and_moves_no_baseline(lost, reaso
 
 def test_groups_with_equal_rewards_are_replaced_and_none_with_a_signal_is_a_clear_stop():
     flat, mixed = (
-        make_group(name, [played(), played(refusal)], RewardSettings(), 100)
+        make_group(name, [played(), played(refusal)])
         for name, refusal in (("flat", pb.REFUSAL_BAD_PATCH), ("mixed", pb.REFUSAL_FLAKY))
     )
     (batch,) = recorded_batches([flat, mixed, flat, mixed], TrainSettings(groups=2))

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from execcritic.protocol.names import MASKING, ending_name, role_of
-from execcritic.protocol.results import result
-from execcritic.protocol.rewards import RewardSettings
+from execcritic.protocol.results import result_of
 from execcritic.protocol.state import State
 from execcritic.v1 import events_pb2 as ev
 from execcritic_cli.render.terminal import plain
@@ -21,7 +20,7 @@ _DIFF_STYLE = {r"\+": "green", "-": "red", "@@": "cyan"}
 
 
 def narrate(event: ev.Event, state: State, full: bool) -> Iterator[Text]:
-    """`state` has folded the event. With `full`, nothing is shortened."""
+    """Yields the lines that tell an event, given the state after it. With `full`, nothing is shortened."""
     for who, text, style in _lines(event, state, full):
         if who:
             yield plain(f"{who:<8}", _WHO_STYLE[who.partition("-")[0]]) + plain(
@@ -37,8 +36,8 @@ def narrate(event: ev.Event, state: State, full: bool) -> Iterator[Text]:
 
 
 def outcome(name: str, state: State) -> Text:
-    """One line for a finished episode."""
-    row = result(name, state, RewardSettings())
+    """Sums up a finished episode in one line."""
+    row = result_of(name, state)
     facts = [] if row.gate == "skipped" else [f"test {row.gate}"] if row.gate else []
     facts += [" > ".join(row.verdicts)] if row.verdicts else []
     facts += [row.ending] if row.ending not in ("submitted", "frozen") else []

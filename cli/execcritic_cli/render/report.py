@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Literal, cast
 
 from rich import box
 from rich.table import Table
 
-from execcritic.analysis.report import Json, report_on
+from execcritic.analysis.figures import Comparison, Report, TestQuality
+from execcritic.analysis.report import report_on
 from execcritic.settings import Settings
 from execcritic_cli.render.terminal import out, plain, say
 
@@ -17,30 +19,33 @@ _PARTS = {"round0": "Round 0", "tests": "writing tests (extra)", "revisions": "r
 
 
 def print_report(folders: Sequence[Path], settings: Settings, as_json: bool) -> None:
-    whole = report_on(folders, settings)
+    whole = cast(Report | Comparison, report_on(folders, settings))
     if as_json:
         print(json.dumps(whole, indent=1))
-        return
-    for name, one in whole.get("logs", {str(folders[0]): whole}).items():
-        _one(name, one)
-    if "logs" in whole:
-        _comparison(whole)
+    elif "logs" in whole:
+        several = cast(Comparison, whole)
+        for name, one in several["logs"].items():
+            _one(name, one)
+        _comparison(several)
+    else:
+        _one(str(folders[0]), whole)
 
 
-def _one(name: str, found: Json) -> None:
+def _one(name: str, found: Report) -> None:
     unfinished = f", and {found['unfinished']} unfinished" if found["unfinished"] else ""
-    say(f"{name}: {found['episodes']} episodes of {found['tasks']} tasks{unfinished}", "bold")
+    counts = f"{_counted(found['episodes'], 'episode')} of {_counted(found['tasks'], 'task')}"
+    say(f"{name}: {counts}{unfinished}", "bold")
     say(f"Endings: {_listed(found['endings'])}")
     say(f"Masked: {_listed(found['masked_by'])}")
-    rewards = {role: found[f"{role}_reward"] for role in ("test", "repair")}
+    rewards = {"test": found["test_reward"], "repair": found["repair_reward"]}
     say("Mean rewards: " + (", ".join(f"{k} {v:.3f}" for k, v in rewards.items() if v is not None) or "none"))
     if graded := found["graded"]:
-        rows = [[_share(found[key], graded) for key in ("round0_resolved", "resolved")]]
+        rows = [[_share(found["round0_resolved"], graded), _share(found["resolved"], graded)]]
         rows[0] += [str(found["rescued"]), str(found["harmed"]), _gain(found)]
         _table(["resolved at Round 0", "at the end", "rescued", "harmed", "gain in points (95%)"], rows)
-        for kind in (kind for kind in ("rescued", "harmed") if found[f"{kind}_tasks"]):
-            tasks = found[f"{kind}_tasks"]
-            say(f"Tasks {kind}: {', '.join(tasks[:NAMES_SHOWN])}{', ...' if tasks[NAMES_SHOWN:] else ''}")
+        for kind, tasks in (("rescued", found["rescued_tasks"]), ("harmed", found["harmed_tasks"])):
+            if tasks:
+                say(f"Tasks {kind}: {', '.join(tasks[:NAMES_SHOWN])}{', ...' if tasks[NAMES_SHOWN:] else ''}")
     if found["fell_back"]:
         say(f"Fell back from their revisions: {found['fell_back']}")
     if languages := found["tests_by_language"]:
@@ -66,7 +71,7 @@ def _one(name: str, found: Json) -> None:
     say()
 
 
-def _tests(named: tuple[str, Json]) -> list[str]:
+def _tests(named: tuple[str, TestQuality]) -> list[str]:
     language, tests = named
     accuracy = tests["balanced_accuracy"]
     return [
@@ -77,11 +82,11 @@ def _tests(named: tuple[str, Json]) -> list[str]:
     ]
 
 
-def _comparison(whole: Json) -> None:
+def _comparison(whole: Comparison) -> None:
     cells = {(cell["tests"], cell["repair_agent"]): cell for cell in whole["table"]}
     agents = list(dict.fromkeys(agent for _, agent in cells))
 
-    def pooled(key: str, source: str | None, agent: str) -> str:
+    def pooled(key: Literal["round0_resolved", "resolved"], source: str | None, agent: str) -> str:
         some = [cell for (tests, by), cell in cells.items() if by == agent and source in (None, tests)]
         return _share(sum(cell[key] for cell in some), sum(cell["graded"] for cell in some))
 
@@ -120,11 +125,16 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         out.print(table, soft_wrap=False)
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def _share(count: int, total: int) -> str:
     return f"{count}/{total} ({count / total:.1%})" if total else "-"
 
 
-def _gain(found: Json) -> str:
+def _gain(found: Report) -> str:
+    assert found["gain_interval"] and found["gain"] is not None
     low, high = found["gain_interval"]
     return f"{100 * found['gain']:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from google.protobuf import json_format
 
 from execcritic.analysis.reasons import why
-from execcritic.analysis.summaries import seat_rewards
 from execcritic.analysis.timeline import intervals, seconds_by_kind, trace_id
 from execcritic.errors import InputError
 from execcritic.logs import Episode, Log, log_with
-from execcritic.protocol.names import readable, seat_named, test_seat
+from execcritic.logs.rewards import score
+from execcritic.protocol.names import readable, role_of, seat_named
 from execcritic.settings import Settings
 from execcritic_cli.render.events import narrate, outcome
 from execcritic_cli.render.terminal import out, plain, say
@@ -37,14 +37,14 @@ def show(
             out.print(outcome(one.id, one.state)) if one.complete else say(f"{one.id}  unfinished", "dim")
 
 
-def _test_rewards(log: Log, episode: Episode, settings: Settings) -> dict[str, float]:
-    """By seat. They depend on the other samples, whose ids start with the task's or the group's name."""
-    if not (episode.complete and episode.result().test_reward is not None):
+def _rewards(log: Log, episode: Episode, settings: Settings) -> dict[str, float]:
+    """Scores an episode's seats with the other samples, whose ids start with the task's or group's name."""
+    if not (keys := {member.key for member in episode.members()}):
         return {}
     starts = (f"{readable(episode.state.spec.instance_id)}.", f"{episode.id.rpartition('.')[0]}.", episode.id)
     near = (log.episode(name) for name in log.episode_ids() if name.startswith(starts))
-    earned = seat_rewards((one for one in near if one.complete), settings.rewards)
-    return {seat: reward for (name, seat), reward in earned.items() if name == episode.id}
+    members = (member for one in near if one.complete for member in one.members() if member.key in keys)
+    return score(members, settings.rewards, log.episode).get(episode.id, {})
 
 
 def _story(log: Log, episode: Episode, settings: Settings) -> None:
@@ -72,15 +72,10 @@ def _story(log: Log, episode: Episode, settings: Settings) -> None:
 
 def _totals(log: Log, episode: Episode, settings: Settings) -> None:
     if episode.complete:
-        tests = _test_rewards(log, episode, settings)
-        earned = {
-            **(tests if len(tests) > 1 else {"test": tests.get(test_seat(0))}),
-            "repair": episode.result(settings.rewards).repair_reward,
-        }
-        say(
-            "Rewards: "
-            + (", ".join(f"{role} {r:g}" for role, r in earned.items() if r is not None) or "none")
-        )
+        earned, several = _rewards(log, episode, settings), len(episode.state.test_seats) > 1
+        seats = sorted(earned, key=lambda seat: role_of(seat) == "repair")
+        said = (f"{seat if several else role_of(seat)} {earned[seat]:g}" for seat in seats)
+        say(f"Rewards: {', '.join(said) or 'none'}")
     for seat in (seat for seat in episode.state.seats.values() if seat.turns):
         say(
             f"Tokens:  {seat.name} {seat.prompt_tokens:,} in "

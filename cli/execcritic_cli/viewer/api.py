@@ -8,11 +8,11 @@ from collections.abc import Callable
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from execcritic.analysis.report import Json, compare
+from execcritic.analysis.report import compare
 from execcritic.errors import InputError
 from execcritic.logs import Episode, Log
 from execcritic.protocol.names import ID_PATTERN
-from execcritic_cli.viewer import diffs, story
+from execcritic_cli.viewer import Json, diffs, story
 from execcritic_cli.viewer.index import Index, RunEntry, explain, stamp_of
 from execcritic_cli.viewer.listing import Listing, number_in, overview
 
@@ -52,7 +52,7 @@ class ViewerApi:
 
     def comparison(self, request: web.Request) -> Json:
         runs = self._runs(request)
-        return {"logs": {r.name: r.report for r in runs}, **compare({r.name: r.summaries for r in runs})}
+        return {**compare({run.name: run.summaries for run in runs})}
 
     def episode(self, request: web.Request) -> Json:
         run = self._run(request)
@@ -92,7 +92,7 @@ class ViewerApi:
         return handler
 
     def _progress(self) -> str:
-        """The episodes that have been read, and all of them. Empty when it is done."""
+        """Returns `read/all`, counting episodes, or nothing once all are read."""
         runs = self._index.runs.values()
         read, unread = sum(len(run.entries) for run in runs), sum(run.unread for run in runs)
         return f"{read}/{read + unread}" if unread or not self._index.scanned else ""
@@ -102,11 +102,11 @@ class ViewerApi:
 
     def _file_tag(self, request: web.Request) -> str:
         run, name = self._named(request)
-        changed, size = stamp_of((run.folder / "events" / f"{name}.pb").stat())
-        return f"{changed}-{size}-{run.test_rewards.get(name)}"
+        changed, size = stamp_of(Log(run.folder).events_file(name).stat())
+        return "-".join(map(str, (changed, size, *run.rewards_of(name).values())))
 
     def _runs(self, request: web.Request) -> list[RunEntry]:
-        """All of them, if none is named."""
+        """Returns the runs that a request names, or all of them."""
         runs = self._index.runs
         if missing := [name for name in request.query.getall("run", ()) if name not in runs]:
             raise InputError(f"There is no run named {missing[0]} here.")
@@ -119,7 +119,7 @@ class ViewerApi:
 
     def _named(self, request: web.Request) -> tuple[RunEntry, str]:
         run, name = self._run(request), request.query.get("id", "")
-        if not re.fullmatch(ID_PATTERN, name) or not (run.folder / "events" / f"{name}.pb").exists():
+        if not re.fullmatch(ID_PATTERN, name) or not Log(run.folder).events_file(name).exists():
             raise InputError(f"{run.name} has no episode {name}.")
         return run, name
 

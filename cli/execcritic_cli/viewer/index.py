@@ -5,17 +5,20 @@ import contextlib
 import os
 import sys
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from execcritic.analysis.figures import Report
 from execcritic.analysis.reasons import why
-from execcritic.analysis.report import Json, report
-from execcritic.analysis.summaries import Summary, summarise, test_rewards
+from execcritic.analysis.report import report
+from execcritic.analysis.summaries import Summary, summarise
 from execcritic.errors import InputError
-from execcritic.logs import Log, log_folders
+from execcritic.logs import Episode, Log
+from execcritic.logs.rewards import Rewards, reward_function, score
+from execcritic.logs.store import is_log, log_folders
 from execcritic.settings import Settings
 from execcritic.text import encodable
 
@@ -52,29 +55,51 @@ class RunEntry:
     unread: int = 0
     """Episodes that have no entry yet."""
     error: str = ""
+    scored: dict[frozenset[tuple[str, Stamp]], Rewards] = field(default_factory=dict)
+    """By a task's episodes. Later moments share it, so a reward function is asked only about what changed."""
 
     @cached_property
     def summaries(self) -> list[Summary]:
-        return [entry.summary for entry in self.entries.values() if entry.summary.ending != "damaged"]
+        every = (entry.summary for entry in self.entries.values())
+        return [one.with_rewards(self._rewards) for one in every if one.ending != "damaged"]
 
     @cached_property
-    def report(self) -> Json:
-        return report(self.summaries, self.settings.rewards)
+    def report(self) -> Report:
+        return report(self.summaries)
 
-    @cached_property
-    def test_rewards(self) -> dict[str, float]:
-        """None is known until every group is whole."""
-        return {} if self.unread else test_rewards(self.summaries, self.settings.rewards)
+    def rewards_of(self, episode_id: str) -> dict[str, float | None]:
+        """Returns an episode's rewards by role. None is known until every group has been read."""
+        entry = None if self.unread else self.entries.get(episode_id)
+        one = entry.summary.with_rewards(self._rewards) if entry else None
+        return {"test": one.test_reward if one else None, "repair": one.repair_reward if one else None}
 
     def having(self, entries: dict[str, Entry], unread: int, error: str = "") -> "RunEntry":
-        return RunEntry(self.name, self.folder, self.settings, entries, unread, error)
+        return replace(self, entries=entries, unread=unread, error=error)
+
+    @cached_property
+    def _rewards(self) -> Rewards:
+        tasks = defaultdict[tuple[str, str], list[Entry]](list)
+        for entry in (entry for entry in self.entries.values() if entry.summary.members):
+            tasks[entry.summary.task, entry.summary.label].append(entry)
+        earned: Rewards = {}
+        for entries in tasks.values():
+            files = frozenset((entry.summary.id, entry.stamp) for entry in entries)
+            if files not in self.scored:
+                members = (member for entry in entries for member in entry.summary.members)
+                self.scored[files] = score(members, self.settings.rewards, self._episode)
+            earned |= self.scored[files]
+        return earned
+
+    def _episode(self, episode_id: str) -> Episode:
+        return Log(self.folder).episode(episode_id)
 
 
 class Index:
     def __init__(self, folders: Sequence[Path], settings: Settings) -> None:
         for folder in folders:
-            if not folder.is_dir() or (folder / "run.json").exists():
+            if not folder.is_dir() or is_log(folder):
                 Log(folder)
+        reward_function(settings.rewards)
         self.settings = settings
         unique = {folder.resolve(): folder for folder in folders}
         uses = Counter(path.name for path in unique)
@@ -88,7 +113,7 @@ class Index:
         self.wanted = asyncio.Event()
 
     async def follow(self) -> None:
-        """Rests while no page is open."""
+        """Keeps the index up to date, and rests while no page is open."""
         while True:
             self.wanted.clear()
             began = time.monotonic()
@@ -134,16 +159,15 @@ def stamp_of(status: os.stat_result) -> Stamp:
 
 
 def explain(error: Exception) -> str:
-    """Records that parse can still hold anything, so a reader of a damaged log can fail in any way."""
+    """Puts any error into words, since the reader of a damaged log can fail in any way."""
     return str(error) if isinstance(error, InputError) else f"It cannot be read: {error!r}"
 
 
 def _stamps(log: Log) -> dict[str, Stamp]:
     found = {}
-    with contextlib.suppress(FileNotFoundError), os.scandir(log.folder / "events") as files:
-        for file in (file for file in files if file.name.endswith(".pb") and file.name[0] != "."):
-            with contextlib.suppress(FileNotFoundError):
-                found[file.name.removesuffix(".pb")] = stamp_of(file.stat())
+    for name in (name for name in log.episode_ids() if not name.startswith(".")):
+        with contextlib.suppress(FileNotFoundError):
+            found[name] = stamp_of(log.events_file(name).stat())
     return found
 
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from execcritic.analysis.report import Json
 from execcritic.analysis.summaries import Summary
 from execcritic.errors import InputError
+from execcritic_cli.viewer import Json
 from execcritic_cli.viewer.index import Entry, RunEntry
 
 PAGE_ROWS = 50
@@ -20,7 +20,7 @@ def outcome(one: Summary) -> str:
     if one.masked:
         return "masked"
     if one.resolved is None:
-        tested = "verified" if one.ending == "passed" else "unverified"
+        tested = "verified" if one.verified else "unverified"
         return tested if one.verdicts else "not judged"
     return {1: "rescued", -1: "harmed"}.get(one.change) or ("resolved" if one.resolved else "not resolved")
 
@@ -77,7 +77,7 @@ class Listing:
         }
 
     def around(self, run: str, episode_id: str) -> Json:
-        """An episode's place in the list, from 1, and its neighbours."""
+        """Returns an episode's place in the list, from 1, and its neighbours."""
         keys = [(entry.run, entry.summary.id) for entry in self._ordered()]
         if (run, episode_id) not in keys:
             return {}
@@ -102,7 +102,7 @@ class Listing:
         return sorted(sorted(self._narrowed(), key=_ORDERS["task"]), key=key, reverse=order[0] == "-")
 
     def _counts(self, name: str) -> list[tuple[str, int]]:
-        """What each value would give in place of the one that is chosen."""
+        """Counts the episodes that each value of a filter would give in place of the chosen one."""
         counts = Counter(filter(None, map(_FACETS[name], self._narrowed(but=name))))
         chosen = {self._chosen[name]: counts[self._chosen[name]]} if name in self._chosen else {}
         return list((dict(counts.most_common(FACET_VALUES)) | chosen).items())
@@ -115,17 +115,19 @@ class Listing:
             "id": one.id,
             "task": one.task,
             "verdicts": one.verdicts.split(),
-            "test_reward": self._runs[entry.run].test_rewards.get(one.id),
-            "repair_reward": one.repair_reward,
+            **{f"{role}_reward": r for role, r in self._runs[entry.run].rewards_of(one.id).items()},
         }
 
 
 def overview(run: RunEntry) -> Json:
     entries, found = run.entries.values(), run.report
     return {
-        **{
-            key: found[key] for key in ("tasks", "graded", "round0_resolved", "resolved", "rescued", "harmed")
-        },
+        "tasks": found["tasks"],
+        "graded": found["graded"],
+        "round0_resolved": found["round0_resolved"],
+        "resolved": found["resolved"],
+        "rescued": found["rescued"],
+        "harmed": found["harmed"],
         "name": run.name,
         "error": run.error,
         "episodes": len(entries) + run.unread,

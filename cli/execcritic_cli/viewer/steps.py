@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable
 from statistics import fmean
 
-from execcritic.analysis.report import Json
 from execcritic.logs import Step
 from execcritic.protocol import checks, results
 from execcritic.protocol.names import ending_name, fault_name, refusal_name, verdict_name
@@ -13,6 +12,7 @@ from execcritic.protocol.state import Round, State
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
 from execcritic.v1.turns_pb2 import Call, CallResult
+from execcritic_cli.viewer import Json
 from execcritic_cli.viewer.diffs import coloured
 
 

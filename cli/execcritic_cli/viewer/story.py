@@ -6,7 +6,6 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from execcritic.analysis.reasons import why
-from execcritic.analysis.report import Json
 from execcritic.analysis.summaries import summarise, total
 from execcritic.analysis.timeline import intervals, seconds_by_kind, trace_id
 from execcritic.logs import Episode
@@ -14,6 +13,7 @@ from execcritic.protocol import results
 from execcritic.protocol.names import ending_name, verdict_name
 from execcritic.protocol.state import Seat, State
 from execcritic.v1 import events_pb2 as ev
+from execcritic_cli.viewer import Json
 from execcritic_cli.viewer.index import RunEntry
 from execcritic_cli.viewer.listing import outcome, test_outcome
 from execcritic_cli.viewer.steps import tell_step
@@ -47,7 +47,7 @@ def tell(episode: Episode, run: RunEntry) -> Json:
         },
         "rules": _fields(spec.rules),
         "recipe": _fields(state.environment.recipe if state.environment else state.task.recipe),
-        "rewards": {"test": run.test_rewards.get(episode.id), "repair": summary.repair_reward},
+        "rewards": run.rewards_of(episode.id),
         "balanced_accuracy": float(facts.balanced_accuracy)
         if facts and facts.balanced_accuracy is not None
         else None,
@@ -65,7 +65,7 @@ def tell(episode: Episode, run: RunEntry) -> Json:
 
 
 def _fallen_back_to(state: State) -> int | None:
-    """The round whose patch was submitted in place of the last one's."""
+    """Returns the round whose patch was submitted in place of the last one's."""
     earlier = state.repair.rounds[:-1] if state.repair and state.repair.ending else ()
     return next((number for number, made in enumerate(earlier) if made is state.submitted), None)
 

@@ -3,8 +3,6 @@
 A teacher's token ids mean nothing to its student, so here alone text is tokenised, by the student's template.
 """
 
-import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -18,14 +16,13 @@ from execcritic.errors import InputError
 from execcritic.inputs.rows import Row, as_list, read_rows
 from execcritic.logs import find_logs
 from execcritic.logs.sequences import Turn, merge
+from execcritic.logs.store import log_folders
+from execcritic.protocol.messages import template_message
 from execcritic.protocol.names import Role
 from execcritic.settings.training import TrainSettings
 from execcritic_learner.data.batches import Batch, NoSignalError, shuffled_epochs
 
 Json = dict[str, Any]
-
-_REASONING = ("reasoning", "reasoning_content", "thinking")
-_THINKING = re.compile(r"(?s)^.*</think>\s*")
 
 
 class Chat(Row):
@@ -34,22 +31,25 @@ class Chat(Row):
 
 
 def read_chats(sources: Sequence[Path], roles: Sequence[Role], only_successes: bool) -> list[Chat]:
+    """Reads the conversations of rollout logs and chat files. Raises InputError if there is none."""
     chats = []
     for source in sources:
-        if not any(next(source.glob(glob), None) for glob in ("run.json", "*/run.json", "rollouts")):
+        if not log_folders(source):
             chats += read_rows(source, Chat)
             continue
         for episode in (episode for log in find_logs(source) for episode in log):
             chats += (Chat(**chat) for _, chat in episode.sft_examples(roles, only_successes))
     if not chats:
         raise InputError(
-            "the sources hold no conversation to learn from. From a log, only test rollouts with Q = 1 and "
-            "repair rollouts that resolve are taken, unless train.only_successes is false. Check --role too."
+            "the sources hold no conversation to learn from. From a log, a test is taken only if it fails on "
+            "Base and passes on Gold, and a patch only if it resolves, unless train.only_successes is false. "
+            "Check --role too."
         )
     return chats
 
 
 def chat_batches(chats: list[Chat], tokenizer: Any, settings: TrainSettings) -> Iterator[Batch]:
+    """Tokenises the chats in shuffled epochs, and counts those that cannot be used."""
     pending, left_out, made = shuffled_epochs(chats, settings.seed, settings.epochs), Counter[str](), False
     while some := list(islice(pending, settings.examples)):
         batch = Batch(left_out=left_out)
@@ -69,8 +69,8 @@ def chat_batches(chats: list[Chat], tokenizer: Any, settings: TrainSettings) -> 
 
 
 def chat_turns(chat: Chat, tokenizer: Any, reasoning: bool) -> Iterable[Turn]:
-    """Each reply under the prompt that the template would give for it, up to its end token."""
-    messages = [_for_template(message, reasoning) for message in chat.messages]
+    """Yields each reply under the prompt that the template would give for it, up to its end token."""
+    messages = [template_message(message, reasoning) for message in chat.messages]
     text, ids = "", list[int]()
     for place, message in enumerate(messages):
         if message["role"] != "assistant" or not place or message.get("step_loss_mask", 1) != 1:
@@ -96,22 +96,3 @@ def chat_turns(chat: Chat, tokenizer: Any, reasoning: bool) -> Iterable[Turn]:
 
 def _encode(tokenizer: Any, text: str) -> list[int]:
     return list(tokenizer.encode(text, add_special_tokens=False))
-
-
-def _for_template(message: Json, reasoning: bool) -> Json:
-    """Templates take reasoning under its older name, and a call's arguments as an object."""
-    shaped = {key: value for key, value in message.items() if value is not None and key not in _REASONING}
-    content = shaped.get("content", "")
-    shaped["content"] = content if isinstance(content, str) else "".join(part["text"] for part in content)
-    if reasoning and (thought := next(filter(None, map(message.get, _REASONING)), None)):
-        shaped["reasoning_content"] = thought
-    if not reasoning and message["role"] == "assistant":
-        shaped["content"] = _THINKING.sub("", shaped["content"])
-    if calls := shaped.get("tool_calls"):
-        shaped["tool_calls"] = [{**call, "function": _with_object(call["function"])} for call in calls]
-    return shaped
-
-
-def _with_object(function: Json) -> Json:
-    arguments = function["arguments"]
-    return {**function, "arguments": json.loads(arguments) if isinstance(arguments, str) else arguments}

@@ -5,41 +5,39 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from execcritic.logs import Episode
+from execcritic.logs.rewards import score
 from execcritic.logs.sequences import Sequence, merge, whole_turns
-from execcritic.protocol import results, rewards
-from execcritic.protocol.names import REPAIR_SEAT, Role, test_seat
-from execcritic.protocol.state import Seat, State
+from execcritic.protocol.names import REPAIR_SEAT, Role, role_of, test_seat
+from execcritic.protocol.results import masked
+from execcritic.protocol.rewards import RewardSettings
+from execcritic.protocol.state import State
 from execcritic.v1.events_pb2 import Event, TurnTaken
 
 
 @dataclass(frozen=True)
 class Trajectory:
-    """One role's part in an ended episode."""
-
     role: Role
-    state: State
-    turns: list[TurnTaken]
+    episode: Episode
 
     @classmethod
     def of(cls, role: Role, events: Iterable[Event]) -> "Trajectory":
-        episode = Episode("", events)
-        seat = seat_of(episode.state, role)
-        # A turn that only stops holds no sample.
-        return cls(role, episode.state, [t for t in episode.turns(seat.name if seat else "") if not t.stop])
+        listed = list(events)
+        return cls(role, Episode(listed[0].episode_id, listed))
 
     @property
-    def version(self) -> str:
-        return self.turns[0].policy_version if self.turns else ""
+    def state(self) -> State:
+        return self.episode.state
 
 
-def seat_of(state: State, role: Role) -> Seat | None:
-    """None unless a model played it."""
-    seat = state.seats.get(REPAIR_SEAT if role == "repair" else test_seat(0))
-    return seat if seat and seat.policy else None
+def make_group(name: str, members: list[Trajectory], settings: RewardSettings, max_tokens: int) -> "Group":
+    seat = REPAIR_SEAT if members[0].role == "repair" else test_seat(0)
+    return training_group(name, [one.episode for one in members], seat, settings, max_tokens)
 
 
 @dataclass
 class Group:
+    """The sequences of one reward group, with their advantages."""
+
     name: str
     role: Role
     rewards: list[float] = field(default_factory=list)
@@ -54,52 +52,51 @@ class Group:
         return len(set(self.rewards)) > 1
 
 
-def advantages(given: list[float | None]) -> list[float | None]:
-    """A masked rollout has no part in the mean."""
-    known = [reward for reward in given if reward is not None]
-    return [None if reward is None else reward - sum(known) / len(known) for reward in given]
+def trained_seats(state: State, role: Role) -> list[str]:
+    """Lists the seats of a role that a model played. Each is in a group of its own."""
+    return [name for name, seat in state.seats.items() if seat.policy and role_of(name) == role]
 
 
-def make_group(
-    name: str, members: list[Trajectory], settings: rewards.RewardSettings, max_tokens: int
+def training_group(
+    name: str, episodes: list[Episode], seat: str, settings: RewardSettings, max_tokens: int
 ) -> Group:
-    group = Group(name, members[0].role)
-    merged = [merge(whole_turns(turn.tokens for turn in one.turns)) for one in members]
-    reasons = [_unusable(one, rows, max_tokens) for one, rows in zip(members, merged, strict=True)]
-    if group.role == "test":
-        facts = [
-            None if why else results.test_facts(one.state) for one, why in zip(members, reasons, strict=True)
-        ]
-        earned = rewards.test_rewards(facts, settings)
-    else:
-        earned = [
-            None if why else rewards.repair_reward(results.repair_facts(one.state), settings)
-            for one, why in zip(members, reasons, strict=True)
-        ]
-    for one, rows, why, reward, advantage in zip(
-        members, merged, reasons, earned, advantages(earned), strict=True
-    ):
-        if reward is None or advantage is None:
-            group.left_out[why or "it has no reward: no answers, or no frozen test"] += 1
-            continue
-        seat = seat_of(one.state, one.role)
-        assert seat and seat.policy
-        temperature = seat.policy.temperature if seat.policy.HasField("temperature") else 1.0
-        group.rewards.append(reward)
-        group.sequences += [
-            (one.version, replace(row, advantage=advantage, temperature=temperature)) for row in rows
-        ]
+    """Scores one seat in the samples of a task, and gives each rollout its reward less their mean.
+
+    The rewards are those of `results.jsonl`. A rollout that cannot be trained on has no part in the mean.
+    """
+    group, by_id = Group(name, role_of(seat)), {episode.id: episode for episode in episodes}
+    members = (member for episode in episodes for member in episode.members() if member.key.seat == seat)
+    earned = score(members, settings, by_id.__getitem__)
+    kept: list[tuple[float, str, Sequence]] = []
+    for episode in episodes:
+        # A turn that only stops holds no sample.
+        turns = [turn for turn in episode.turns(seat) if not turn.stop]
+        rows = merge(whole_turns(turn.tokens for turn in turns))
+        policy = episode.state.seats[seat].policy if turns else None
+        temperature = policy.temperature if policy and policy.HasField("temperature") else 1.0
+        if why := _unusable(episode.state, turns, temperature, rows, max_tokens):
+            group.left_out[why] += 1
+        elif (reward := earned.get(episode.id, {}).get(seat)) is None:
+            cause = "the reward function gave None" if settings.function else "no answers, or no frozen test"
+            group.left_out[f"it has no reward: {cause}"] += 1
+        else:
+            group.rewards.append(reward)
+            kept += [(reward, turns[0].policy_version, replace(row, temperature=temperature)) for row in rows]
+    for reward, version, row in kept:
+        advantage = reward - sum(group.rewards) / len(group.rewards)
+        group.sequences.append((version, replace(row, advantage=advantage)))
     return group
 
 
-def _unusable(one: Trajectory, rows: list[Sequence], max_tokens: int) -> str:
-    seat = seat_of(one.state, one.role)
-    if reason := results.masked(one.state):
+def _unusable(
+    state: State, turns: list[TurnTaken], temperature: float, rows: list[Sequence], max_tokens: int
+) -> str:
+    if reason := masked(state):
         return f"masked, {reason[:200]}"
-    if not (seat and seat.policy and one.turns):
+    if not turns:
         return "it has no turns"
-    if seat.policy.HasField("temperature") and not seat.policy.temperature:
+    if not temperature:
         return "it was sampled at temperature 0"
-    if reason := next((turn.tokens.untrainable for turn in one.turns if turn.tokens.untrainable), ""):
+    if reason := next((turn.tokens.untrainable for turn in turns if turn.tokens.untrainable), ""):
         return reason
     return f"it is longer than {max_tokens} tokens" if any(len(row.ids) > max_tokens for row in rows) else ""

@@ -1,45 +1,37 @@
 """Groups from rollout logs. It needs no broker, sandbox or model server."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from execcritic.errors import InputError
-from execcritic.logs import find_logs
-from execcritic.logs.store import RolloutLog
+from execcritic.logs import Log, find_logs
+from execcritic.protocol.groups import GroupKey, group_key
 from execcritic.protocol.names import Role
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.settings.training import TrainSettings
 from execcritic_learner.data.batches import shuffled_epochs
-from execcritic_learner.data.groups import Group, Trajectory, make_group, seat_of
+from execcritic_learner.data.groups import Group, trained_seats, training_group
 
 
-def open_logs(source: Path) -> list[RolloutLog]:
-    """A log, or the logs of a live job."""
-    return [*find_logs(source)]
-
-
-def index(logs: Sequence[RolloutLog], roles: Sequence[Role]) -> dict[str, tuple[RolloutLog, Role, list[str]]]:
-    """Each group's episodes, by the group's name. Tokens stay on disk."""
-    found: defaultdict[tuple[RolloutLog, Role, str], list[str]] = defaultdict(list)
+def index(logs: Sequence[Log], roles: Sequence[Role]) -> dict[GroupKey, dict[str, Log]]:
+    """Finds each group's episodes, and the log that holds each. Their tokens stay on disk."""
+    found: dict[GroupKey, dict[str, Log]] = {}
     for log in logs:
-        for name in log.episode_ids():
-            rollout = log.rollout(name)
-            spec = rollout.state.spec
-            for role in (role for role in roles if rollout.complete and seat_of(rollout.state, role)):
-                found[log, role, f"{log.run_id}/{spec.instance_id}/{spec.label}/{role}"].append(name)
-    return {key: (log, role, names) for (log, role, key), names in found.items()}
+        for episode in log:
+            for seat in (seat for role in roles for seat in trained_seats(episode.state, role)):
+                found.setdefault(group_key(episode.run_id, episode.state, seat), {})[episode.id] = log
+    return found
 
 
 def recorded_groups(
     sources: Sequence[Path], roles: Sequence[Role], settings: TrainSettings, rewards: RewardSettings
 ) -> Iterator[Group]:
-    groups = index([log for source in sources for log in open_logs(source)], roles)
+    """Yields the groups of some logs in shuffled epochs, reading each when it is reached."""
+    groups = index([log for source in sources for log in find_logs(source)], roles)
     if not groups:
         raise InputError(
             f"the logs hold no finished rollout of the {' or '.join(roles)} agent. Check --role."
         )
-    for name in shuffled_epochs(sorted(groups), settings.seed, settings.epochs):
-        log, role, episodes = groups[name]
-        members = [Trajectory.of(role, log.events(episode)) for episode in episodes]
-        yield make_group(name, members, rewards, settings.max_tokens)
+    for key in shuffled_epochs(sorted(groups, key=str), settings.seed, settings.epochs):
+        episodes = [log.episode(name) for name, log in groups[key].items()]
+        yield training_group(str(key), episodes, key.seat, rewards, settings.max_tokens)
