@@ -2,45 +2,20 @@
 
 import json
 import re
-from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 
 from execcritic.agent.role import AgentRole
+from execcritic.agent.tools import BashArguments, SubmitPatchArguments, SubmitTestArguments
 from execcritic.v1.turns_pb2 import Call, ChatMessage, SubmitPatch, SubmitTest
 
 MAX_CALLS = 32
-MAX_REASON_CHARS = 4000
 
 _CUT_OFF = "Your reply was cut off at the length limit, so nothing ran. Do less in one step."
 
 
-class _Bash(BaseModel):
-    command: str = Field(min_length=1)
-
-
-class _SubmitTest(BaseModel):
-    command: str
-    contract: dict[str, Any] | str
-
-
-class _SubmitPatch(BaseModel):
-    final: bool = False
-    reason: str | None = Field(default=None, max_length=MAX_REASON_CHARS)
-    test_is_wrong: bool | None = None
-
-
-def tool_schemas(role: AgentRole) -> list[dict[str, Any]]:
-    return [
-        {
-            "type": "function",
-            "function": {"name": t.name, "description": t.description, "parameters": t.parameters},
-        }
-        for t in role.tools
-    ]
-
-
 def text_instructions(role: AgentRole) -> str:
+    """Writes the part of the prompt that teaches the plain-text form."""
     forms = "\n\n".join(f"{t.description}\n<{t.name}>\n{t.example}\n</{t.name}>" for t in role.tools)
     return (
         f"# How to act\nEnd each reply with exactly one action, between its tags, and then stop.\n\n{forms}"
@@ -48,7 +23,7 @@ def text_instructions(role: AgentRole) -> str:
 
 
 def read_calls(role: AgentRole, reply: ChatMessage, text_form: bool, cut_off: bool) -> list[Call]:
-    """At least one call. One that has no id answers to no tool call."""
+    """Returns a reply's actions, and at least one. What cannot be run is a call that is `malformed`."""
     if text_form:
         calls = _text_calls(role, reply.content)
         hint = f"Put one between <bash> and </bash>, or <{role.submit.name}> and </{role.submit.name}>."
@@ -84,11 +59,11 @@ def _call(role: AgentRole, call_id: str, name: str, arguments: str) -> Call:
         return Call(id=call_id, malformed=f"There is no tool {name[:80]!r}. Use bash or {role.submit.name}.")
     try:
         if name == "bash":
-            return Call(id=call_id, bash=_Bash.model_validate_json(arguments).command)
+            return Call(id=call_id, bash=BashArguments.model_validate_json(arguments).command)
         if name == "submit_patch":
-            given = _SubmitPatch.model_validate_json(arguments)
+            given = SubmitPatchArguments.model_validate_json(arguments)
             return Call(id=call_id, submit_patch=SubmitPatch(**given.model_dump()))
-        test = _SubmitTest.model_validate_json(arguments)
+        test = SubmitTestArguments.model_validate_json(arguments)
     except ValidationError as error:
         faults = "; ".join(f"{e['loc'][0] if e['loc'] else 'JSON'}: {e['msg']}" for e in error.errors()[:5])
         return Call(id=call_id, malformed=f"The arguments of {name} are not valid, so nothing ran. {faults}")

@@ -1,11 +1,11 @@
 """One seat's conversation, rebuilt from its turns, and observations put into words."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from string import Template
 from typing import Any
 
 from execcritic.agent.actions import text_instructions
-from execcritic.agent.chat import request_message
+from execcritic.agent.models.interface import ModelRequest
 from execcritic.agent.role import AgentRole
 from execcritic.protocol.names import refusal_name, verdict_name
 from execcritic.protocol.rules import Rules
@@ -28,7 +28,7 @@ class Conversation:
         self.briefing = briefing
         self.turns = 0
         self.messages: list[ChatMessage] = []
-        self._sent: list[dict[str, Any]] = []
+        self._cache: dict[object, Any] = {}
         self.token_ids: list[int] = []
         """The last turn's prompt and sample."""
         self.counted_tokens = 0
@@ -41,13 +41,20 @@ class Conversation:
         self.counted_tokens = 0 if usage.estimated else usage.prompt_tokens + usage.completion_tokens
         self.token_ids[tokens.reused :] = [*tokens.prompt_ids, *tokens.sampled_ids]
 
-    def request_messages(self, inputs: Iterable[ChatMessage]) -> list[dict[str, Any]]:
-        """The conversation and `inputs`, as a server takes them. Earlier messages are converted once."""
-        self._sent += map(request_message, self.messages[len(self._sent) :])
-        return [*self._sent, *map(request_message, inputs)]
+    def request(self, inputs: Sequence[ChatMessage]) -> ModelRequest:
+        """Makes the call that goes on from the conversation with `inputs`, with no limit on the reply."""
+        policy = self.briefing.policy
+        return ModelRequest(
+            policy.model,
+            self.messages,
+            inputs,
+            tools=() if policy.text_actions else self.role.tools,
+            temperature=policy.temperature if policy.HasField("temperature") else None,
+            cache=self._cache,
+        )
 
     def inputs(self, observed: Observed) -> list[ChatMessage]:
-        """The messages that put an observation to the model."""
+        """Returns the messages that put an observation to the model."""
         if not self.turns:
             return self._opening(observed)
         feedback = _feedback(observed.feedback, observed.left) if observed.HasField("feedback") else ""
@@ -66,6 +73,7 @@ class Conversation:
         briefing = self.briefing
         system = Template(briefing.policy.system_prompt or self.role.system_prompt).safe_substitute(
             {name: getattr(briefing.rules, name) for name in Rules.model_fields},
+            **self.role.prompt_parts,
             runner=briefing.runner,
             test_command=briefing.test_command,
             **hint_for(briefing)._asdict(),

@@ -9,10 +9,11 @@ from typing import Any
 import grpc
 
 from execcritic.agent.conversation import Conversation
-from execcritic.agent.model import Model
+from execcritic.agent.models import open_model
+from execcritic.agent.models.interface import ModelApi
 from execcritic.agent.open_seats.api import API, OpenSeatApi
 from execcritic.agent.role import AgentRole
-from execcritic.agent.seats import Key, Seats
+from execcritic.agent.state import AgentState, Key
 from execcritic.agent.turn import take_turn
 from execcritic.bus.dispatcher import Dispatcher, Inbox
 from execcritic.bus.spans import note_arrival
@@ -36,17 +37,17 @@ async def _build(
     role: AgentRole, host: hosting.Host, resources: contextlib.AsyncExitStack
 ) -> hosting.Service:
     endpoints = {DEFAULT_ENDPOINT: host.settings.endpoint(role.name), **host.settings.endpoints}
-    models = {name: Model(endpoint, host.settings) for name, endpoint in endpoints.items()}
+    models = {name: open_model(endpoint, host.settings) for name, endpoint in endpoints.items()}
     for model in models.values():
         resources.push_async_callback(model.aclose)
     agent = Agent(role, host, models)
     add_AgentServiceServicer_to_server(agent, host.server)
-    add_SeatServiceServicer_to_server(agent.seating, host.server)
+    add_SeatServiceServicer_to_server(agent.open_seats, host.server)
     return hosting.Service("execcritic.v1.AgentService", agent.dispatcher, more_apis=[API], load=agent.load)
 
 
 class Agent(AgentServiceServicer):
-    def __init__(self, role: AgentRole, host: hosting.Host, models: dict[str, Model]) -> None:
+    def __init__(self, role: AgentRole, host: hosting.Host, models: dict[str, ModelApi]) -> None:
         self._role = role
         self._publisher = host.publisher
         self._models = models
@@ -61,7 +62,7 @@ class Agent(AgentServiceServicer):
             handle=self._play,
             slots=host.settings.workers,
         )
-        self.seating = OpenSeatApi(role, host.publisher, self.dispatcher.ready.is_set)
+        self.open_seats = OpenSeatApi(role, host.publisher, self.dispatcher.ready.is_set)
 
     def load(self) -> api.Load:
         return api.Load(running=self._running, waiting=max(self._waiting - self._running, 0))
@@ -72,10 +73,10 @@ class Agent(AgentServiceServicer):
         return api.GetAgentStatusResponse(load=self.load(), role=self._role.name, endpoints=self._models)
 
     async def _play(self, inbox: Inbox) -> None:
-        seats = Seats(self._role)
+        state = AgentState(self._role)
 
         async def answer(key: Key) -> None:
-            asked, event = seats.observed[key], inbox.event(*key)
+            asked, event = state.observed[key], inbox.event(*key)
             attributes: tracing.Attributes = {
                 "gen_ai.operation.name": "invoke_agent",
                 "gen_ai.agent.name": self._role.name,
@@ -83,16 +84,16 @@ class Agent(AgentServiceServicer):
                 "execcritic.turn": key[1],
             }
             with tracing.span(f"invoke_agent {self._role.name}", attributes, parent=asked.traceparent):
-                event.turn_taken.CopyFrom(await self._turn(seats.conversations[key[0]], asked))
+                event.turn_taken.CopyFrom(await self._turn(state.conversations[key[0]], asked))
                 await self._publisher.publish(event)
 
-        seats.take_in(inbox.take())
-        with self.seating.offering(inbox, seats) as refresh:
+        state.take_in(inbox.take())
+        with self.open_seats.offering(inbox, state) as refresh:
             async with Steps[Key](inbox) as steps:
-                while not seats.closed:
+                while not state.closed:
                     refresh()
-                    await steps.advance(seats.due(), answer)
-                    seats.take_in(inbox.take())
+                    await steps.advance(state.due(), answer)
+                    state.take_in(inbox.take())
 
     async def _turn(self, conversation: Conversation, asked: Event) -> TurnTaken:
         name = conversation.briefing.policy.endpoint or DEFAULT_ENDPOINT

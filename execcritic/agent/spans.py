@@ -12,18 +12,18 @@ from execcritic.v1.turns_pb2 import ChatMessage
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
-def chat_attributes(policy: Policy) -> tracing.Attributes:
+def chat_attributes(policy: Policy, provider: str = "openai") -> tracing.Attributes:
+    """Describes a call to a model. As the conventions ask, `provider` names the API, whoever serves it."""
     return {
         "gen_ai.operation.name": "chat",
-        # The conventions name the wire format here, whoever serves it.
-        "gen_ai.provider.name": "openai",
+        **({"gen_ai.provider.name": provider} if provider else {}),
         "gen_ai.request.model": policy.model,
         tracing.TIME: "model",
     }
 
 
 def chat_outcome(turn: TurnTaken) -> tracing.Attributes:
-    """Content is left out unless it is asked for. Then the input is what the turn added to the prompt."""
+    """Describes a model's reply. Only if `CAPTURE` asks for them are the turn's new messages included."""
     reason = "length" if turn.cut_off else "tool_calls" if turn.reply.tool_calls else "stop"
     found: dict[str, Any] = {
         "gen_ai.usage.input_tokens": turn.usage.prompt_tokens,

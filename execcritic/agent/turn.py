@@ -1,19 +1,31 @@
 """One turn of an agent: an observation goes in, and the model's actions come out."""
 
 import json
-from typing import Any
+import operator
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
 
 from opentelemetry.trace import SpanKind
 
-from execcritic.agent.actions import read_calls, tool_schemas
+from execcritic.agent.actions import read_calls
 from execcritic.agent.conversation import Conversation
-from execcritic.agent.model import ContextOverflowError, Model, UnavailableError
+from execcritic.agent.models.interface import (
+    ContextOverflowError,
+    ModelApi,
+    ModelReply,
+    ModelRequest,
+    UnavailableError,
+)
 from execcritic.agent.spans import chat_attributes, chat_outcome
+from execcritic.agent.tools import tool_schemas
 from execcritic.protocol.budgets import affordable_reply
+from execcritic.protocol.messages import openai_message
 from execcritic.service import tracing
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import Observed, TurnTaken
-from execcritic.v1.turns_pb2 import ChatMessage, Usage
+from execcritic.v1.turns_pb2 import ChatMessage, Tokens, Usage
 
 CHARS_PER_TOKEN = 4
 # Room for what a chat template adds: its own instructions at the start, and marks around later messages.
@@ -23,65 +35,98 @@ MARK_TOKENS = 32
 _SPENT = "the episode's share of the run's budget does not cover another reply. Raise the budget."
 
 
-async def take_turn(conversation: Conversation, observed: Observed, model: Model) -> TurnTaken:
+async def take_turn(conversation: Conversation, observed: Observed, model: ModelApi) -> TurnTaken:
+    """Puts an observation to the model, and returns the turn to record. A failed call makes it stop."""
     role, policy, rules = conversation.role, conversation.briefing.policy, conversation.briefing.rules
     turn = TurnTaken(inputs=conversation.inputs(observed))
-    messages = conversation.request_messages(turn.inputs)
-    request: dict[str, Any] = {"model": policy.model, "messages": messages}
-    if not policy.text_actions:
-        request["tools"] = tool_schemas(role)
-        turn.tools = "" if conversation.turns else json.dumps(request["tools"])
-    if policy.HasField("temperature"):
-        request["temperature"] = policy.temperature
+    request = conversation.request(turn.inputs)
+    if request.tools and not conversation.turns:
+        turn.tools = json.dumps(tool_schemas(request.tools))
 
     limit = wanted = min(rules.reply_tokens, observed.left.tokens)
     if metered := observed.left.HasField("purse"):
         counted = 0 if observed.past else conversation.counted_tokens
-        limit = affordable_reply(observed.left.purse, _prompt_bound(request, turn, counted), wanted)
+        limit = affordable_reply(observed.left.purse, _prompt_bound(request, counted), wanted)
         if not limit:
             turn.stop, turn.detail = pb.ENDING_BUDGET_SPENT, _SPENT
             return turn
 
-    with tracing.span(f"chat {policy.model}", chat_attributes(policy), kind=SpanKind.CLIENT) as span:
+    attributes, began = chat_attributes(policy, model.provider), time.monotonic()
+    with tracing.span(f"chat {policy.model}", attributes, kind=SpanKind.CLIENT) as span:
         try:
-            completion, seconds = await model.complete(request, limit, metered)
+            reply = await model.complete(replace(request, max_tokens=limit, metered=metered))
         except (ContextOverflowError, UnavailableError) as error:
             overflow = isinstance(error, ContextOverflowError)
             turn.stop = pb.ENDING_CONTEXT_OVERFLOW if overflow else pb.ENDING_MODEL_UNAVAILABLE
-            turn.detail = str(error)
+            turn.detail = model.explain(error)
             span.set_attribute("error.type", type(error).__name__)
             return turn
-        turn.reply.CopyFrom(completion.reply(conversation.turns))
-        if policy.text_actions:
-            del turn.reply.tool_calls[:]
-        if (given := completion.usage) and given.prompt_tokens:
-            usage = Usage(prompt_tokens=given.prompt_tokens, completion_tokens=given.completion_tokens or 0)
+        turn.reply.CopyFrom(reply.message)
+        _tidy(turn.reply, conversation.turns, policy.text_actions)
+        if reply.prompt_tokens:
+            usage = Usage(prompt_tokens=reply.prompt_tokens, completion_tokens=reply.completion_tokens or 0)
         else:
-            usage = estimated_usage(messages, turn.reply)
-        usage.model_seconds = seconds
+            usage = estimated_usage(request, turn.reply)
+        usage.model_seconds = time.monotonic() - began if reply.seconds is None else reply.seconds
         turn.usage.CopyFrom(usage)
-        turn.cut_off = completion.choices[0].finish_reason == "length"
+        turn.cut_off = reply.cut_off
         span.set_attributes(chat_outcome(turn))
 
     if turn.cut_off and limit < wanted:
         turn.stop, turn.detail = pb.ENDING_BUDGET_SPENT, _SPENT
         return turn
     turn.calls.extend(read_calls(role, turn.reply, policy.text_actions, turn.cut_off))
-    turn.tokens.CopyFrom(completion.tokens(conversation.token_ids))
-    turn.policy_version = policy.version or completion.policy_version
+    turn.tokens.CopyFrom(recorded_tokens(reply, conversation.token_ids))
+    turn.policy_version = policy.version or reply.version
     return turn
 
 
-def estimated_usage(messages: list[dict[str, Any]], reply: ChatMessage) -> Usage:
+def estimated_usage(request: ModelRequest, reply: ChatMessage) -> Usage:
+    """Guesses a turn's tokens from its characters, for when nobody counted them."""
     return Usage(
-        prompt_tokens=len(json.dumps(messages)) // CHARS_PER_TOKEN,
+        prompt_tokens=len(json.dumps(request.converted(openai_message))) // CHARS_PER_TOKEN,
         completion_tokens=reply.ByteSize() // CHARS_PER_TOKEN,
         estimated=True,
     )
 
 
-def _prompt_bound(request: dict[str, Any], turn: TurnTaken, counted: int) -> int:
-    """No fewer tokens than the prompt will have, since a token is at least a byte."""
+def recorded_tokens(reply: ModelReply, previous: Sequence[int]) -> Tokens:
+    """Keeps a reply's token ids, less those that its prompt shares with the previous turn.
+
+    Ids are only ever the server's own. Tokenising the text again would not give what was sampled.
+    """
+    prompt, sampled, counted = reply.prompt_ids, reply.sampled_ids, reply.completion_tokens
+    if not prompt or not sampled:
+        untrainable = "the server gave no token ids"
+    elif counted is not None and counted != len(sampled):
+        untrainable = f"the server counted {counted} tokens but gave {len(sampled)} ids"
+    elif len(reply.logprobs) != len(sampled):
+        untrainable = f"the server gave {len(reply.logprobs)} logprobs for {len(sampled)} ids"
+    else:
+        untrainable = ""
+    reused = sum(takewhile(bool, map(operator.eq, previous, prompt)))
+    return Tokens(
+        reused=reused,
+        prompt_ids=prompt[reused:],
+        sampled_ids=sampled,
+        logprobs=reply.logprobs,
+        untrainable=untrainable,
+    )
+
+
+def _tidy(reply: ChatMessage, turn: int, text_form: bool) -> None:
+    """Gives a reply its role, and each of its calls an id of its own. The plain-text form has no calls."""
+    reply.role, seen = "assistant", {""}
+    if text_form:
+        del reply.tool_calls[:]
+    for index, call in enumerate(reply.tool_calls):
+        if call.id in seen:
+            call.id = f"c{turn:04d}{index:04d}"
+        seen.add(call.id)
+
+
+def _prompt_bound(request: ModelRequest, counted: int) -> int:
+    """Returns no fewer tokens than the prompt will have, since a token is at least a byte."""
     if counted:
-        return counted + sum(message.ByteSize() + MARK_TOKENS for message in turn.inputs)
-    return len(json.dumps(request)) + TEMPLATE_TOKENS
+        return counted + sum(message.ByteSize() + MARK_TOKENS for message in request.inputs)
+    return len(json.dumps([request.converted(openai_message), tool_schemas(request.tools)])) + TEMPLATE_TOKENS

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from execcritic import extras
 from execcritic.errors import InputError
 from execcritic.files import write_lines
 from execcritic.formats import atif
@@ -132,6 +133,7 @@ class _Selection:
 
 
 def _write_parquet(selection: _Selection, out: str) -> int:
+    extras.require("pyarrow")
     from execcritic.formats import parquet
 
     rows = (

@@ -15,22 +15,26 @@ Texts = Annotated[list[Text], Field(min_length=1)]
 
 
 class Contract(BaseModel):
+    """What a test's author says it checks, and why. The test agent is shown these descriptions."""
+
     model_config = ConfigDict(frozen=True, extra="allow")
 
-    entrypoint: Text
-    trigger: Text
-    expected_output: Text
-    issue_evidence: Texts
-    alternative_hypotheses: Texts
-    non_assertions: Texts
-    test_nodes: Texts
+    entrypoint: Text = Field(description="The public function, class or command that the test exercises.")
+    trigger: Text = Field(description="The input or state that brings out the bug.")
+    expected_output: Text = Field(description="What must happen once it is fixed.")
+    issue_evidence: Texts = Field(description="Quotations from the issue that support that expectation.")
+    alternative_hypotheses: Texts = Field(
+        description="Other readings of the issue, or wrong fixes, that you considered."
+    )
+    non_assertions: Texts = Field(description="What the test leaves open on purpose.")
+    test_nodes: Texts = Field(description="The runner's ids of the tests that count.")
 
     def canonical(self) -> str:
         return json.dumps(self.model_dump(), sort_keys=True, ensure_ascii=False)
 
 
 def parse_contract(text: str) -> Contract:
-    """Raises ValueError, with a message meant for the contract's author."""
+    """Reads a contract from JSON. Raises ValueError, with a message meant for its author."""
     if len(text) > MAX_CONTRACT_CHARS:
         raise ValueError(f"it is longer than {MAX_CONTRACT_CHARS:,} characters")
     try:
@@ -41,7 +45,7 @@ def parse_contract(text: str) -> Contract:
 
 
 def bundle_sha256(bundle: Bundle) -> str:
-    """Over the patch, the command, the contract and each test id, each behind its 8-byte length."""
+    """Hashes the patch, the command, the contract and each test id, each behind its 8-byte length."""
     digest = hashlib.sha256()
     for part in (bundle.patch, *(s.encode() for s in (bundle.command, bundle.contract, *bundle.test_nodes))):
         digest.update(len(part).to_bytes(8, "big") + part)

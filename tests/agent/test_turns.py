@@ -10,8 +10,11 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from execcritic.agent.conversation import Conversation
-from execcritic.agent.model import Model, UnavailableError
+from execcritic.agent.models import open_model
+from execcritic.agent.models.interface import ModelRequest
+from execcritic.agent.preflight import check_models
 from execcritic.agent.turn import take_turn
+from execcritic.errors import OperationalError
 from execcritic.protocol.rules import Rules
 from execcritic.settings import Endpoint, load_settings
 from execcritic.stack.processes import free_addresses
@@ -52,7 +55,7 @@ def play(*replies, turns=1, text=False, role=REPAIR, path=""):
             policy=pb.Policy(model="m", text_actions=text), rules=Rules().message(), issue="$bug"
         )
         conversation, taken, results = Conversation(role, briefing), [], []
-        model = Model(Endpoint(url=url, api_key=KEY), load_settings(flags={"model_retries": 1}))
+        model = open_model(Endpoint(url=url, api_key=KEY), load_settings(flags={"model_retries": 1}))
         async with contextlib.aclosing(model):
             for _ in range(turns):
                 left = Budget(turns=50, tokens=150_000, seconds=3000)
@@ -100,13 +103,9 @@ def test_a_failure_quotes_no_part_of_the_url(reply):
 
 
 def test_the_first_check_names_the_server_without_its_path():
-    async def check(url):
-        async with contextlib.aclosing(Model(Endpoint(url=url), load_settings())) as model:
-            await model.check()
-
     (address,) = free_addresses(1)
-    with pytest.raises(UnavailableError, match=rf"at http://{address}/\.\.\./v1 cannot be reached"):
-        asyncio.run(check(f"http://{address}/T0ken/v1"))
+    with pytest.raises(OperationalError, match=rf"at http://{address}/\.\.\./v1 cannot be reached"):
+        asyncio.run(check_models(load_settings(flags={"model_url": f"http://{address}/T0ken/v1"}), ["test"]))
 
 
 @pytest.mark.parametrize(
@@ -245,8 +244,10 @@ def test_more_than_a_hundred_calls_reach_the_server_at_once():
             return web.json_response(LS)
 
         async with RawTestServer(answer) as server, asyncio.timeout(30):
-            model = Model(Endpoint(url=str(server.make_url("/v1"))), load_settings())
+            model = open_model(Endpoint(url=str(server.make_url("/v1"))), load_settings())
             async with contextlib.aclosing(model):
-                return await asyncio.gather(*(model.complete({"model": "m"}, None) for _ in range(count)))
+                return await asyncio.gather(
+                    *(model.complete(ModelRequest("m", [], [])) for _ in range(count))
+                )
 
     assert len(asyncio.run(run(120))) == 120

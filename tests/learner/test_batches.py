@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from execcritic.agent.chat import Completion
+from execcritic.agent.models.interface import ModelReply
+from execcritic.agent.turn import recorded_tokens
 from execcritic.logs import Episode
 from execcritic.logs.sequences import Turn, merge, whole_turns
 from execcritic.protocol.rewards import RewardSettings
@@ -16,7 +17,7 @@ from execcritic.protocol.state import Seat, State
 from execcritic.settings.training import TrainSettings
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
-from execcritic.v1.turns_pb2 import Tokens
+from execcritic.v1.turns_pb2 import ChatMessage, Tokens
 from execcritic_learner.data.batches import NoSignalError, recorded_batches
 from execcritic_learner.data.chats import Chat, chat_batches, chat_turns, read_chats
 from execcritic_learner.data.groups import training_group
@@ -31,12 +32,8 @@ def test_each_sampled_token_is_trained_once_under_the_prompt_it_was_sampled_from
     turns, stored, previous = [], [], []
     for kept, new, sampled in steps:
         turn = Turn(previous[:kept] + new, sampled, [-float(len(turns))] * len(sampled))
-        choice = {
-            "message": {},
-            "token_ids": sampled,
-            "logprobs": {"content": [{"logprob": p} for p in turn.logprobs]},
-        }
-        stored.append(Completion(choices=[choice], prompt_token_ids=turn.prompt).tokens(previous))
+        reply = ModelReply(ChatMessage(), prompt_ids=turn.prompt, sampled_ids=sampled, logprobs=turn.logprobs)
+        stored.append(recorded_tokens(reply, previous))
         turns.append(turn)
         previous = turn.prompt + sampled
     rows = merge(whole_turns(stored))

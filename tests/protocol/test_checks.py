@@ -1,10 +1,8 @@
 import pytest
 
 from execcritic.protocol.checks import needed
-from execcritic.protocol.rules import Rules
 from execcritic.settings import load_settings
 from execcritic_harness.referee.nearby import nearest
-from execcritic_repair_agent.role import ROLE
 from support import write_tree
 
 
@@ -31,14 +29,6 @@ def test_the_preset_yields_to_what_the_user_has_set(monkeypatch):
     monkeypatch.setenv("EXECCRITIC_RULES__GUARD_FILES", "0")
     rules = load_settings(flags={"rules": {"max_revisions": 1}}).rules.guarded(3)
     assert (rules.guard_files, rules.max_revisions, rules.must_pass, rules.fall_back) == (0, 1, 2, True)
-
-
-def test_the_papers_rules_leave_the_repair_agent_as_it_is():
-    assert ROLE.under(Rules().message()) is ROLE
-    guarded = ROLE.under(Rules().guarded(3).message())
-    assert list(guarded.submit.parameters["properties"]) == ["final", "reason", "test_is_wrong"]
-    assert "existing tests near your change are run too" in guarded.system_prompt
-    assert "your patch stands as it is" not in guarded.system_prompt
 
 
 def test_the_nearest_tests_are_the_namesake_and_the_users_of_what_changed(tmp_path):

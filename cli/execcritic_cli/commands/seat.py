@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from execcritic.agent.role import BASH, AgentRole, Tool
+from execcritic import extras
+from execcritic.agent.role import AgentRole
+from execcritic.agent.tools import BASH, Tool
 from execcritic.errors import InputError
 from execcritic.settings import load_settings
 from execcritic_cli.commands import options as o
@@ -142,6 +144,7 @@ def _commands(role: AgentRole) -> typer.Typer:
         config: o.Config = None,
     ) -> None:
         """Offer the seat as an MCP server on standard input and output."""
+        extras.require("mcp")
         from execcritic_cli.commands.seat_mcp import SeatServer
 
         asyncio.run(SeatServer(role, player_of(context), player or getpass.getuser(), seat, wait).serve())

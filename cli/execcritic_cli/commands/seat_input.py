@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from execcritic.agent.role import Tool
+from execcritic.agent.tools import Tool
 from execcritic.errors import InputError
 
 MAX_BYTES = 1 << 20

@@ -7,7 +7,8 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from execcritic.agent.role import AgentRole, Tool
+from execcritic.agent.role import AgentRole
+from execcritic.agent.tools import Tool
 from execcritic.client.seats.player import Answer, Player
 from execcritic.errors import InputError, OperationalError
 

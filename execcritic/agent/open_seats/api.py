@@ -15,7 +15,7 @@ from kafka.errors import KafkaError
 
 from execcritic.agent.open_seats.seat import OpenSeat
 from execcritic.agent.role import AgentRole
-from execcritic.agent.seats import Seats
+from execcritic.agent.state import AgentState
 from execcritic.bus.dispatcher import Inbox
 from execcritic.bus.publisher import Publisher
 from execcritic.errors import InputError
@@ -48,14 +48,14 @@ class OpenSeatApi(SeatServiceServicer):
         self._claiming = asyncio.Lock()
 
     @contextlib.contextmanager
-    def offering(self, inbox: Inbox, seats: Seats) -> Iterator[Callable[[], None]]:
-        """Offers an episode's open seats. What it yields is to be called whenever `seats` has changed."""
+    def offering(self, inbox: Inbox, episode: AgentState) -> Iterator[Callable[[], None]]:
+        """Offers an episode's open seats. What it yields is to be called whenever `episode` changes."""
         offered: dict[str, OpenSeat] = {}
 
         def refresh() -> None:
-            for name in filter(seats.is_open, seats.conversations):
+            for name in filter(episode.is_open, episode.conversations):
                 if name not in offered:
-                    seat = offered[name] = OpenSeat(inbox, seats, name)
+                    seat = offered[name] = OpenSeat(inbox, episode, name)
                     self._open[seat.id] = seat
             if offered:
                 self._changed.set()
@@ -66,10 +66,10 @@ class OpenSeatApi(SeatServiceServicer):
         finally:
             refresh()
             for seat in offered.values():
-                seat.abandoned = not seats.closed
+                seat.abandoned = not episode.closed
                 if self._open.get(seat.id) is seat:
                     del self._open[seat.id]
-                if seats.closed:
+                if episode.closed:
                     self._closed[seat.id] = seat
             while len(self._closed) > KEPT_CLOSED:
                 self._closed.popitem(last=False)

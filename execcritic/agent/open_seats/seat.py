@@ -4,9 +4,9 @@ import hashlib
 import hmac
 import json
 
-from execcritic.agent.actions import read_calls, tool_schemas
-from execcritic.agent.role import Tool
-from execcritic.agent.seats import Seats
+from execcritic.agent.actions import read_calls
+from execcritic.agent.state import AgentState
+from execcritic.agent.tools import Tool, tool_schemas
 from execcritic.agent.turn import estimated_usage
 from execcritic.bus.dispatcher import Inbox
 from execcritic.errors import InputError
@@ -18,14 +18,14 @@ MAX_TURN_CHARS = 100_000
 
 
 class OpenSeat:
-    def __init__(self, inbox: Inbox, seats: Seats, name: str) -> None:
+    def __init__(self, inbox: Inbox, episode: AgentState, name: str) -> None:
         self.id = hashlib.sha256(f"{inbox.episode_id}/{name}".encode()).hexdigest()[:10]
         self.abandoned = False
         """Its partition was given up, so this copy hears no more."""
         self._inbox = inbox
-        self._seats = seats
+        self._episode = episode
         self._name = name
-        self._conversation = seats.conversations[name]
+        self._conversation = episode.conversations[name]
 
     @property
     def turn(self) -> int:
@@ -33,7 +33,7 @@ class OpenSeat:
 
     @property
     def claims(self) -> list[SeatTaken]:
-        return self._seats.claims.get(self._name, [])
+        return self._episode.claims.get(self._name, [])
 
     @property
     def holder(self) -> SeatTaken:
@@ -42,11 +42,13 @@ class OpenSeat:
     @property
     def asked(self) -> Event | None:
         """The observation that awaits its player."""
-        return None if self._seats.ending(self._name) else self._seats.observed.get((self._name, self.turn))
+        return (
+            None if self._episode.ending(self._name) else self._episode.observed.get((self._name, self.turn))
+        )
 
     @property
     def state(self) -> api.OpenSeat.State.ValueType:
-        if self._seats.ending(self._name):
+        if self._episode.ending(self._name):
             return api.OpenSeat.STATE_CLOSED
         return api.OpenSeat.STATE_YOUR_TURN if self.asked else api.OpenSeat.STATE_WORKING
 
@@ -61,7 +63,7 @@ class OpenSeat:
             player=self.holder.player,
             state=self.state,
             turn=self.turn,
-            ending=self._seats.ending(self._name),
+            ending=self._episode.ending(self._name),
         )
 
     def view(self, whole: bool) -> api.SeatView:
@@ -69,20 +71,20 @@ class OpenSeat:
         if whole:
             view.messages.extend(conversation.messages)
             view.rules.CopyFrom(conversation.briefing.rules)
-            view.tools = json.dumps(tool_schemas(conversation.role))
+            view.tools = json.dumps(tool_schemas(conversation.role.tools))
         if asked := self.asked:
             view.messages.extend(conversation.inputs(asked.observed))
             view.left.CopyFrom(asked.observed.left)
         return view
 
     def claim(self, player: str = "", ticket: str = "") -> Event:
-        """With no player, it frees the seat."""
+        """Makes the event that gives the seat to a player, or with no player frees it."""
         event = self._inbox.event(self._name, len(self.claims))
         event.seat_taken.CopyFrom(SeatTaken(player=player, ticket_sha256=_digest(ticket) if player else b""))
         return event
 
     def reply(self, request: api.PlayTurnRequest) -> ChatMessage:
-        """As a model would have given it. One that cannot be run is refused, and costs no turn."""
+        """Words a player's move as a model's reply. One that cannot be run is refused, and costs no turn."""
         if len(request.arguments) + len(request.thought) > MAX_TURN_CHARS:
             raise InputError(f"a turn may hold {MAX_TURN_CHARS:,} characters. Do less in one step.")
         role = self._conversation.role
@@ -101,7 +103,7 @@ class OpenSeat:
         return reply
 
     def move(self, reply: ChatMessage) -> Event:
-        """The player's time is not counted, so only its commands use up `max_seconds`."""
+        """Makes the event of a player's turn. Its thinking time does not count against `max_seconds`."""
         asked, conversation = self.asked, self._conversation
         assert asked
         event, role = self._inbox.event(self._name, self.turn), conversation.role
@@ -109,15 +111,14 @@ class OpenSeat:
         turn.inputs.extend(conversation.inputs(asked.observed))
         turn.reply.CopyFrom(reply)
         turn.calls.extend(read_calls(role, reply, text_form, cut_off=False))
-        messages = conversation.request_messages(turn.inputs)
-        turn.usage.CopyFrom(estimated_usage(messages, reply))
+        turn.usage.CopyFrom(estimated_usage(conversation.request(turn.inputs), reply))
         turn.tokens.CopyFrom(Tokens(untrainable="an outside player took the turn, so it has no token ids"))
-        turn.tools = "" if self.turn or text_form else json.dumps(tool_schemas(role))
+        turn.tools = "" if self.turn or text_form else json.dumps(tool_schemas(role.tools))
         turn.player = self.holder.player
         return event
 
     def last_played(self, turn: int, reply: ChatMessage) -> bool:
-        """A player that repeats a call may word its thought anew."""
+        """Says whether the last turn made this call. A player that repeats it may word its thought anew."""
         if self.turn != turn + 1:
             return False
         conversation = self._conversation
@@ -127,7 +128,7 @@ class OpenSeat:
 
 
 def _require_known(tool: Tool, arguments: str) -> None:
-    """A misspelt `final`, or an argument that these rules lack, must not pass for an ordinary submission."""
+    """Refuses an argument that is misspelt or that these rules lack, which would otherwise be ignored."""
     known = tool.parameters["properties"]
     for name, value in json.loads(arguments).items():
         if value and name not in known:

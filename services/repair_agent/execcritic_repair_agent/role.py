@@ -2,17 +2,12 @@
 
 from dataclasses import replace
 from importlib import resources
-from typing import Any
 
-from execcritic.agent.role import AgentRole, Tool
+from execcritic.agent.role import AgentRole
+from execcritic.agent.tools import SubmitPatchArguments, Tool
 from execcritic.bus.topics import REPAIR_AGENT
 from execcritic.v1.episodes_pb2 import Rules
 
-_FINAL = {"final": {"type": "boolean", "default": False}}
-_REASON = {
-    "type": "string",
-    "description": "After feedback only: why existing tests should change, or why the test is wrong.",
-}
 _PATCH_STANDS = "call submit_patch with final set to true, and your patch stands as it is."
 _FALL_BACK = (
     "call submit_patch with test_is_wrong set to true and a reason. Your first valid patch then stands, "
@@ -28,26 +23,27 @@ _GUARD = (
     "Fix the patch. If the issue itself requires what those tests expect to change, leave the tests alone "
     "and submit again with a reason, which the reviewer will read.\n\n"
 )
+_LAST_TRY = "Submit the workspace's changes. With final set to true, this is your last try."
+
+
+def _prompt_parts(rules: Rules) -> dict[str, str]:
+    return {
+        "how_to_dispute": _FALL_BACK if rules.fall_back else _PATCH_STANDS,
+        "majority_note": _OUTVOTED if rules.must_pass else "",
+        "guard_note": _GUARD if rules.guard_files else "",
+    }
 
 
 def _adapt(role: AgentRole, rules: Rules) -> AgentRole:
-    if not (rules.guard_files or rules.fall_back or rules.must_pass):
-        return role
-    prompt, description = role.system_prompt, role.submit.description
-    properties: dict[str, Any] = {**_FINAL, "reason": _REASON}
-    if rules.must_pass:
-        prompt = prompt.replace("You have $round0_turns", f"{_OUTVOTED}You have $round0_turns")
-    if rules.guard_files:
-        prompt = prompt.replace("You have $round0_turns", f"{_GUARD}You have $round0_turns")
-    if rules.fall_back:
-        prompt = prompt.replace(_PATCH_STANDS, _FALL_BACK)
-        description = "Submit the workspace's changes. With final set to true, this is your last try."
-    if rules.fall_back or rules.must_pass:
-        properties["test_is_wrong"] = {"type": "boolean", "default": False}
+    """Fills in the prompt's parts, and offers the arguments that the rules give a meaning."""
+    may_dispute = bool(rules.fall_back or rules.must_pass)
+    offered = {"reason": may_dispute or bool(rules.guard_files), "test_is_wrong": may_dispute}
     submit = replace(
-        role.submit, description=description, parameters={"type": "object", "properties": properties}
+        role.submit,
+        description=_LAST_TRY if rules.fall_back else role.submit.description,
+        hidden=tuple(name for name, shown in offered.items() if not shown),
     )
-    return replace(role, system_prompt=prompt, submit=submit, adapt=None)
+    return replace(role, submit=submit, prompt_parts=_prompt_parts(rules), adapt=None)
 
 
 ROLE = AgentRole(
@@ -56,8 +52,9 @@ ROLE = AgentRole(
     submit=Tool(
         "submit_patch",
         "Submit the workspace's changes. With final set to true they stand, whatever the test says.",
-        {"type": "object", "properties": _FINAL},
+        SubmitPatchArguments,
         '{"final": false}',
+        hidden=("reason", "test_is_wrong"),
     ),
     system_prompt=resources.files(__package__).joinpath("prompt.md").read_text("utf-8"),
     adapt=_adapt,

@@ -1,4 +1,4 @@
-"""An episode's seats as their agent knows them: a fold over its role's two topics."""
+"""An episode as one agent knows it: a fold over its role's two topics."""
 
 from execcritic.agent.conversation import Conversation
 from execcritic.agent.role import AgentRole
@@ -10,8 +10,8 @@ Key = tuple[str, int]
 """A seat and a turn."""
 
 
-class Seats:
-    """A turn counts once it is read back, so none is asked for twice."""
+class AgentState:
+    """The conversations of an agent's seats. A turn counts once it is read back, so none is taken twice."""
 
     def __init__(self, role: AgentRole) -> None:
         self.closed = False
@@ -46,7 +46,7 @@ class Seats:
                 conversation.add(turn)
 
     def due(self) -> list[Key]:
-        """The turns that a model is asked for."""
+        """Lists the turns that a model is to be asked for."""
         turns = ((seat, c.turns) for seat, c in self.conversations.items() if not self.is_open(seat))
         return [key for key in turns if key in self.observed]
 
