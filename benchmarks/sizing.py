@@ -22,7 +22,7 @@ from execcritic.settings import load_settings
 from execcritic.v1.tasks_pb2 import ContainerImage, Recipe, Sdist
 from execcritic_cli.demo.server import turn_of
 from execcritic_harness.environments import sources
-from execcritic_harness.sandbox.kubernetes.sandbox import LAYER_FILE
+from execcritic_harness.sandbox.kubernetes.build import LAYER_FILE
 from execcritic_harness.sandbox.locate import find_bubblewrap
 from support import bash, write_tree
 from support.apiserver import ApiServer

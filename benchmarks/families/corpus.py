@@ -11,8 +11,8 @@ from execcritic.inputs.tasks import read_tasks
 from execcritic.protocol.rules import Rules
 from execcritic.v1.episodes_pb2 import Bundle
 from execcritic.v1.tasks_pb2 import Candidate
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.referee.gate import Gate
-from execcritic_harness.sandbox.interface import Environment
 from support import read_rows
 from support.harness import Bench
 

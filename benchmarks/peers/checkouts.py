@@ -15,8 +15,9 @@ from pathlib import Path
 
 from execcritic.git import patches
 from execcritic.v1.episodes_pb2 import Bundle
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.sandbox.bubblewrap.sandbox import Bubblewrap
-from execcritic_harness.sandbox.interface import REPO, VENV, Environment, Job
+from execcritic_harness.sandbox.interface import REPO, VENV, Job
 
 _NUMBERS = itertools.count(1)
 RUN = """git reset -q --hard && git clean -fdq &&

@@ -11,7 +11,7 @@ SUPPLIED_PATCH_CHARS = 20_000
 
 
 def observe(state: State, seat: Seat) -> ev.Observed:
-    """The observation that asks `seat` for its next turn."""
+    """Returns the observation that asks `seat` for its next turn."""
     past = state.past_turns.get(seat.name, [])
     first = seat.turns == len(past)
     return ev.Observed(
@@ -27,12 +27,14 @@ def observe(state: State, seat: Seat) -> ev.Observed:
 def _briefing(state: State, seat: Seat) -> Briefing:
     assert state.environment
     supplied = seat.rounds[0].checked.patch.decode(errors="replace") if seat.rounds else ""
+    recipe = state.environment.recipe
     return Briefing(
         policy=seat.policy,
         rules=state.spec.rules,
         issue=state.task.issue,
-        runner=state.environment.recipe.runner,
-        test_command=state.environment.recipe.test_command,
+        runner=recipe.runner,
+        runner_profile=recipe.runner_profile if recipe.HasField("runner_profile") else None,
+        test_command=recipe.test_command,
         supplied_patch=clip(supplied, SUPPLIED_PATCH_CHARS),
     )
 

@@ -2,29 +2,21 @@
 
 import re
 import shlex
+from collections.abc import Mapping
+
+from execcritic.runners.catalog import CATALOG, Profile
 
 MAX_COMMAND_CHARS = 100_000
 
-_HINTS = {
-    "pytest": r"\bpy\.?test\b",
-    "go": r"\bgo test\b",
-    "cargo": r"\bcargo (\+\S+ )?test\b",
-    "maven": r"\bmvn[wd]?\b",
-    "vitest": r"\bvitest\b",
-    "jest": r"\bjest\b",
-    "ctest": r"\bctest\b",
-    "django": r"runtests\.py|manage\.py|django",
-    "sympy": r"sympy|bin/test\b",
-    "unittest": r"unittest",
-}
 
-
-def runner_of_command(command: str) -> str | None:
-    return next((name for name, hint in _HINTS.items() if re.search(hint, command)), None)
+def runner_of_command(command: str, profiles: Mapping[str, Profile] = CATALOG) -> str | None:
+    """Returns the name of the first runner whose pattern a command matches."""
+    patterns = ((name, profile.command_pattern) for name, profile in profiles.items())
+    return next((name for name, pattern in patterns if pattern and re.search(pattern, command)), None)
 
 
 def split_command(command: str) -> list[str]:
-    """Raises ValueError, with a message for the command's author."""
+    """Splits a command into words. Raises ValueError, with a message for the command's author."""
     if len(command) > MAX_COMMAND_CHARS or "\0" in command:
         raise ValueError(f"it holds a NUL or more than {MAX_COMMAND_CHARS:,} characters")
     words = shlex.split(command)

@@ -63,6 +63,7 @@ class Recipe(_message.Message):
     TEST_PATHS_FIELD_NUMBER: _builtins.int
     SOURCE_PATHS_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
+    RUNNER_PROFILE_FIELD_NUMBER: _builtins.int
     snapshot_sha256: _builtins.str
     """SHA-256 of a tar.gz of a local folder, held in the store."""
     python: _builtins.str
@@ -85,6 +86,10 @@ class Recipe(_message.Message):
     def image(self) -> Global___ContainerImage:
         """The Docker sandbox prefers this to `base`, and bubblewrap cannot use it."""
 
+    @_builtins.property
+    def runner_profile(self) -> Global___RunnerProfile:
+        """Set by the harness in EnvironmentPrepared, when `runner` is a plug-in. In a task it is ignored."""
+
     def __init__(
         self,
         *,
@@ -99,16 +104,49 @@ class Recipe(_message.Message):
         test_paths: _abc.Iterable[_builtins.str] | None = ...,
         source_paths: _abc.Iterable[_builtins.str] | None = ...,
         image: Global___ContainerImage | None = ...,
+        runner_profile: Global___RunnerProfile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "git", b"git", "image", b"image", "sdist", b"sdist", "snapshot_sha256", b"snapshot_sha256"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "git", b"git", "image", b"image", "runner_profile", b"runner_profile", "sdist", b"sdist", "snapshot_sha256", b"snapshot_sha256"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "git", b"git", "image", b"image", "install", b"install", "packages", b"packages", "python", b"python", "runner", b"runner", "sdist", b"sdist", "snapshot_sha256", b"snapshot_sha256", "source_paths", b"source_paths", "test_command", b"test_command", "test_paths", b"test_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "git", b"git", "image", b"image", "install", b"install", "packages", b"packages", "python", b"python", "runner", b"runner", "runner_profile", b"runner_profile", "sdist", b"sdist", "snapshot_sha256", b"snapshot_sha256", "source_paths", b"source_paths", "test_command", b"test_command", "test_paths", b"test_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_base: _TypeAlias = _typing.Literal["sdist", "git", "snapshot_sha256"]  # noqa: Y015
     _WhichOneofArgType_base: _TypeAlias = _typing.Literal["base", b"base"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_base) -> _WhichOneofReturnType_base | None: ...
 
 Global___Recipe: _TypeAlias = Recipe  # noqa: Y015
+
+@_typing.final
+class RunnerProfile(_message.Message):
+    """What those who cannot load a runner's plug-in need to know of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LANGUAGE_FIELD_NUMBER: _builtins.int
+    SELECTION_FIELD_NUMBER: _builtins.int
+    TEST_ID_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    language: _builtins.str
+    """What reports group its episodes under."""
+    selection: _builtins.str
+    """For prompts: what follows the test command to select tests, an example of a test's id, and a note."""
+    test_id: _builtins.str
+    note: _builtins.str
+    def __init__(
+        self,
+        *,
+        language: _builtins.str = ...,
+        selection: _builtins.str = ...,
+        test_id: _builtins.str = ...,
+        note: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["language", b"language", "note", b"note", "selection", b"selection", "test_id", b"test_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunnerProfile: _TypeAlias = RunnerProfile  # noqa: Y015
 
 @_typing.final
 class ContainerImage(_message.Message):

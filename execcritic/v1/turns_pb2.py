@@ -23,37 +23,38 @@ _sym_db = _symbol_database.Default()
 
 
 from execcritic.v1 import episodes_pb2 as execcritic_dot_v1_dot_episodes__pb2
+from execcritic.v1 import tasks_pb2 as execcritic_dot_v1_dot_tasks__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65xeccritic/v1/turns.proto\x12\rexeccritic.v1\x1a\x1c\x65xeccritic/v1/episodes.proto\"\xba\x01\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x04\x62\x61sh\x18\x02 \x01(\tH\x00\x12\x30\n\x0bsubmit_test\x18\x03 \x01(\x0b\x32\x19.execcritic.v1.SubmitTestH\x00\x12\x32\n\x0csubmit_patch\x18\x04 \x01(\x0b\x32\x1a.execcritic.v1.SubmitPatchH\x00\x12\x13\n\tmalformed\x18\x05 \x01(\tH\x00\x12\x11\n\x07\x66oreign\x18\x06 \x01(\tH\x00\x42\x08\n\x06\x61\x63tion\"/\n\nSubmitTest\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\t\x12\x10\n\x08\x63ontract\x18\x02 \x01(\t\"C\n\x0bSubmitPatch\x12\r\n\x05\x66inal\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x15\n\rtest_is_wrong\x18\x03 \x01(\x08\"u\n\nCallResult\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\r\n\x05limit\x18\x04 \x01(\t\x12\x11\n\tsubmitted\x18\x05 \x01(\x08\x42\x0c\n\n_exit_code\"\x92\x01\n\x0b\x43hatMessage\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x12\x11\n\treasoning\x18\x03 \x01(\t\x12+\n\ntool_calls\x18\x04 \x03(\x0b\x32\x17.execcritic.v1.ToolCall\x12\x14\n\x0ctool_call_id\x18\x05 \x01(\t\x12\x0e\n\x06\x65xtras\x18\x06 \x01(\t\"G\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\x12\x0e\n\x06\x65xtras\x18\x04 \x01(\t\"h\n\x06Tokens\x12\x0e\n\x06reused\x18\x01 \x01(\r\x12\x12\n\nprompt_ids\x18\x02 \x03(\r\x12\x13\n\x0bsampled_ids\x18\x03 \x03(\r\x12\x10\n\x08logprobs\x18\x04 \x03(\x02\x12\x13\n\x0buntrainable\x18\x05 \x01(\t\"c\n\x05Usage\x12\x15\n\rprompt_tokens\x18\x01 \x01(\r\x12\x19\n\x11\x63ompletion_tokens\x18\x02 \x01(\r\x12\x15\n\rmodel_seconds\x18\x03 \x01(\x01\x12\x11\n\testimated\x18\x04 \x01(\x08\"\xa3\x01\n\x08\x42riefing\x12%\n\x06policy\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Policy\x12#\n\x05rules\x18\x02 \x01(\x0b\x32\x14.execcritic.v1.Rules\x12\r\n\x05issue\x18\x03 \x01(\t\x12\x0e\n\x06runner\x18\x04 \x01(\t\x12\x14\n\x0ctest_command\x18\x05 \x01(\t\x12\x16\n\x0esupplied_patch\x18\x06 \x01(\t\"z\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\'\n\x07verdict\x18\x01 \x01(\x0e\x32\x16.execcritic.v1.Verdict\x12\'\n\x07refusal\x18\x02 \x01(\x0e\x32\x16.execcritic.v1.Refusal\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0e\n\x06\x66orced\x18\x04 \x01(\x08\"r\n\x06\x42udget\x12\r\n\x05turns\x18\x01 \x01(\r\x12\x13\n\x0bsubmissions\x18\x02 \x01(\r\x12\x0e\n\x06tokens\x18\x03 \x01(\r\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12#\n\x05purse\x18\x05 \x01(\x0b\x32\x14.execcritic.v1.Purse\"p\n\x05Purse\x12\x13\n\x06tokens\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\x05money\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x13\n\x0binput_price\x18\x03 \x01(\x01\x12\x14\n\x0coutput_price\x18\x04 \x01(\x01\x42\t\n\x07_tokensB\x08\n\x06_moneyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65xeccritic/v1/turns.proto\x12\rexeccritic.v1\x1a\x1c\x65xeccritic/v1/episodes.proto\x1a\x19\x65xeccritic/v1/tasks.proto\"\xba\x01\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x04\x62\x61sh\x18\x02 \x01(\tH\x00\x12\x30\n\x0bsubmit_test\x18\x03 \x01(\x0b\x32\x19.execcritic.v1.SubmitTestH\x00\x12\x32\n\x0csubmit_patch\x18\x04 \x01(\x0b\x32\x1a.execcritic.v1.SubmitPatchH\x00\x12\x13\n\tmalformed\x18\x05 \x01(\tH\x00\x12\x11\n\x07\x66oreign\x18\x06 \x01(\tH\x00\x42\x08\n\x06\x61\x63tion\"/\n\nSubmitTest\x12\x0f\n\x07\x63ommand\x18\x01 \x01(\t\x12\x10\n\x08\x63ontract\x18\x02 \x01(\t\"C\n\x0bSubmitPatch\x12\r\n\x05\x66inal\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x15\n\rtest_is_wrong\x18\x03 \x01(\x08\"u\n\nCallResult\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\r\n\x05limit\x18\x04 \x01(\t\x12\x11\n\tsubmitted\x18\x05 \x01(\x08\x42\x0c\n\n_exit_code\"\x92\x01\n\x0b\x43hatMessage\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x12\x11\n\treasoning\x18\x03 \x01(\t\x12+\n\ntool_calls\x18\x04 \x03(\x0b\x32\x17.execcritic.v1.ToolCall\x12\x14\n\x0ctool_call_id\x18\x05 \x01(\t\x12\x0e\n\x06\x65xtras\x18\x06 \x01(\t\"G\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\x12\x0e\n\x06\x65xtras\x18\x04 \x01(\t\"h\n\x06Tokens\x12\x0e\n\x06reused\x18\x01 \x01(\r\x12\x12\n\nprompt_ids\x18\x02 \x03(\r\x12\x13\n\x0bsampled_ids\x18\x03 \x03(\r\x12\x10\n\x08logprobs\x18\x04 \x03(\x02\x12\x13\n\x0buntrainable\x18\x05 \x01(\t\"c\n\x05Usage\x12\x15\n\rprompt_tokens\x18\x01 \x01(\r\x12\x19\n\x11\x63ompletion_tokens\x18\x02 \x01(\r\x12\x15\n\rmodel_seconds\x18\x03 \x01(\x01\x12\x11\n\testimated\x18\x04 \x01(\x08\"\xd9\x01\n\x08\x42riefing\x12%\n\x06policy\x18\x01 \x01(\x0b\x32\x15.execcritic.v1.Policy\x12#\n\x05rules\x18\x02 \x01(\x0b\x32\x14.execcritic.v1.Rules\x12\r\n\x05issue\x18\x03 \x01(\t\x12\x0e\n\x06runner\x18\x04 \x01(\t\x12\x14\n\x0ctest_command\x18\x05 \x01(\t\x12\x16\n\x0esupplied_patch\x18\x06 \x01(\t\x12\x34\n\x0erunner_profile\x18\x07 \x01(\x0b\x32\x1c.execcritic.v1.RunnerProfile\"z\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\'\n\x07verdict\x18\x01 \x01(\x0e\x32\x16.execcritic.v1.Verdict\x12\'\n\x07refusal\x18\x02 \x01(\x0e\x32\x16.execcritic.v1.Refusal\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0e\n\x06\x66orced\x18\x04 \x01(\x08\"r\n\x06\x42udget\x12\r\n\x05turns\x18\x01 \x01(\r\x12\x13\n\x0bsubmissions\x18\x02 \x01(\r\x12\x0e\n\x06tokens\x18\x03 \x01(\r\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12#\n\x05purse\x18\x05 \x01(\x0b\x32\x14.execcritic.v1.Purse\"p\n\x05Purse\x12\x13\n\x06tokens\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\x05money\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x13\n\x0binput_price\x18\x03 \x01(\x01\x12\x14\n\x0coutput_price\x18\x04 \x01(\x01\x42\t\n\x07_tokensB\x08\n\x06_moneyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'execcritic.v1.turns_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CALL']._serialized_start=75
-  _globals['_CALL']._serialized_end=261
-  _globals['_SUBMITTEST']._serialized_start=263
-  _globals['_SUBMITTEST']._serialized_end=310
-  _globals['_SUBMITPATCH']._serialized_start=312
-  _globals['_SUBMITPATCH']._serialized_end=379
-  _globals['_CALLRESULT']._serialized_start=381
-  _globals['_CALLRESULT']._serialized_end=498
-  _globals['_CHATMESSAGE']._serialized_start=501
-  _globals['_CHATMESSAGE']._serialized_end=647
-  _globals['_TOOLCALL']._serialized_start=649
-  _globals['_TOOLCALL']._serialized_end=720
-  _globals['_TOKENS']._serialized_start=722
-  _globals['_TOKENS']._serialized_end=826
-  _globals['_USAGE']._serialized_start=828
-  _globals['_USAGE']._serialized_end=927
-  _globals['_BRIEFING']._serialized_start=930
-  _globals['_BRIEFING']._serialized_end=1093
-  _globals['_FEEDBACK']._serialized_start=1095
-  _globals['_FEEDBACK']._serialized_end=1217
-  _globals['_BUDGET']._serialized_start=1219
-  _globals['_BUDGET']._serialized_end=1333
-  _globals['_PURSE']._serialized_start=1335
-  _globals['_PURSE']._serialized_end=1447
+  _globals['_CALL']._serialized_start=102
+  _globals['_CALL']._serialized_end=288
+  _globals['_SUBMITTEST']._serialized_start=290
+  _globals['_SUBMITTEST']._serialized_end=337
+  _globals['_SUBMITPATCH']._serialized_start=339
+  _globals['_SUBMITPATCH']._serialized_end=406
+  _globals['_CALLRESULT']._serialized_start=408
+  _globals['_CALLRESULT']._serialized_end=525
+  _globals['_CHATMESSAGE']._serialized_start=528
+  _globals['_CHATMESSAGE']._serialized_end=674
+  _globals['_TOOLCALL']._serialized_start=676
+  _globals['_TOOLCALL']._serialized_end=747
+  _globals['_TOKENS']._serialized_start=749
+  _globals['_TOKENS']._serialized_end=853
+  _globals['_USAGE']._serialized_start=855
+  _globals['_USAGE']._serialized_end=954
+  _globals['_BRIEFING']._serialized_start=957
+  _globals['_BRIEFING']._serialized_end=1174
+  _globals['_FEEDBACK']._serialized_start=1176
+  _globals['_FEEDBACK']._serialized_end=1298
+  _globals['_BUDGET']._serialized_start=1300
+  _globals['_BUDGET']._serialized_end=1414
+  _globals['_PURSE']._serialized_start=1416
+  _globals['_PURSE']._serialized_end=1528
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from execcritic.v1 import episodes_pb2 as _episodes_pb2
+from execcritic.v1 import tasks_pb2 as _tasks_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -291,6 +292,7 @@ class Briefing(_message.Message):
     RUNNER_FIELD_NUMBER: _builtins.int
     TEST_COMMAND_FIELD_NUMBER: _builtins.int
     SUPPLIED_PATCH_FIELD_NUMBER: _builtins.int
+    RUNNER_PROFILE_FIELD_NUMBER: _builtins.int
     issue: _builtins.str
     runner: _builtins.str
     test_command: _builtins.str
@@ -300,6 +302,10 @@ class Briefing(_message.Message):
     def policy(self) -> _episodes_pb2.Policy: ...
     @_builtins.property
     def rules(self) -> _episodes_pb2.Rules: ...
+    @_builtins.property
+    def runner_profile(self) -> _tasks_pb2.RunnerProfile:
+        """Set when `runner` is a plug-in."""
+
     def __init__(
         self,
         *,
@@ -309,10 +315,11 @@ class Briefing(_message.Message):
         runner: _builtins.str = ...,
         test_command: _builtins.str = ...,
         supplied_patch: _builtins.str = ...,
+        runner_profile: _tasks_pb2.RunnerProfile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy", "rules", b"rules"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy", "rules", b"rules", "runner_profile", b"runner_profile"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["issue", b"issue", "policy", b"policy", "rules", b"rules", "runner", b"runner", "supplied_patch", b"supplied_patch", "test_command", b"test_command"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["issue", b"issue", "policy", b"policy", "rules", b"rules", "runner", b"runner", "runner_profile", b"runner_profile", "supplied_patch", b"supplied_patch", "test_command", b"test_command"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,7 +3,8 @@ import pytest
 from execcritic.protocol.bundles import parse_contract
 from execcritic.protocol.names import refusal_name
 from execcritic.v1.tasks_pb2 import Recipe
-from execcritic_harness.runners.commands import RUNNERS, check_command
+from execcritic_harness.runners.commands import check_command
+from execcritic_harness.runners.registry import BUILT_IN
 from support import COMMAND, NODE, TEST
 
 FILE = "tests/test_new.py"
@@ -68,7 +69,7 @@ def test_a_flaky_test_is_refused(bench, calc):
 
 
 def recipe(runner):
-    return Recipe(runner=runner, test_command=RUNNERS[runner].default_command)
+    return Recipe(runner=runner, test_command=BUILT_IN[runner].default_command)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from execcritic.v1.tasks_pb2 import Answers
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.judge.checking import check_task
 from execcritic_harness.languages.isolation import Case, isolate
-from execcritic_harness.runners.commands import RUNNERS
+from execcritic_harness.runners.registry import BUILT_IN
 from execcritic_harness.runners.report import Record, Report
 from support import diff
 from support.probes import CASE, FILE, FIXED, GOLD, PLAIN, Hidden, answers, source, unfixed
@@ -54,7 +54,7 @@ def test_names_as_log_parsers_write_them(runner, name, found):
     ]
     assert [
         record.id
-        for record in RUNNERS[runner].find(
+        for record in BUILT_IN[runner].find(
             name, Report(Record(id=one, aliases=[one.partition("[")[0]]) for one in ids)
         )
     ] == found

@@ -5,7 +5,7 @@ import pytest
 from execcritic.git import patches
 from execcritic.protocol.names import refusal_name
 from execcritic_harness.languages import rust
-from execcritic_harness.runners.commands import RUNNERS
+from execcritic_harness.runners.registry import BUILT_IN
 from execcritic_harness.sandbox.interface import Outcome
 from support import diff, write_tree
 from support.harness import open_bench
@@ -133,5 +133,5 @@ def test_what_steers_maven_is_protected(bench, build):
 )
 def test_junit_xml_as_mocha_and_surefire_write_it(inside, status, message):
     data = f'<testsuite><testcase name="t">{inside}</testcase></testsuite>'.encode()
-    (record,) = RUNNERS["junit"].read(data, Outcome(0, "", "", 0), None).records("t")
+    (record,) = BUILT_IN["junit"].read(data, Outcome(0, "", "", 0), None).records("t")
     assert (record.status, record.failure and record.failure.message) == (status, message)

@@ -19,7 +19,7 @@ from execcritic_harness.referee.gate import Gate
 from execcritic_harness.referee.guard import Guard
 from execcritic_harness.referee.rounds import check_workspace
 from execcritic_harness.referee.seat_workspace import SeatWorkspace
-from execcritic_harness.runners.commands import RUNNERS
+from execcritic_harness.runners.registry import BUILT_IN
 from execcritic_harness.runners.runner import Invocation
 from execcritic_harness.sandbox.interface import Outcome
 from support import contract, write_tree
@@ -122,11 +122,11 @@ VALUES = [
 
 
 @settings(max_examples=600)
-@given(*map(st.sampled_from, (sorted(RUNNERS), REPORTS, VALUES)), st.text(max_size=20))
+@given(*map(st.sampled_from, (sorted(BUILT_IN), REPORTS, VALUES)), st.text(max_size=20))
 def test_any_report_becomes_feedback_that_an_event_can_hold(name, template, value, console):
     run = Invocation(["x"], [], Path(__file__).parent, "canary", "key")
     outcome = Outcome(1, "", console, 0, {"report": template.replace("@", value).encode()})
-    report = asyncio.run(_read(RUNNERS[name], outcome, run))
+    report = asyncio.run(_read(BUILT_IN[name], outcome, run))
     frozen = BundleGated(bundle=pb.Bundle(test_nodes=["t", *report.ids]))
     told = feedback(Execution(report), frozen, lambda path: False, 6000)
     assert "t: " in RoundChecked(feedback=told + report.summary()).feedback

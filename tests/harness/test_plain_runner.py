@@ -250,7 +250,7 @@ def assert_same(bench, environment, command):
     passed = {name.replace("::()", "") for _, name in lines} - failed
     run = bench.wait(bench.executor.execute(environment, patch, b"", command, 300))
     ours = {name: run.report.status(name) for name in run.report.ids}
-    assert (run.finished, run.report.guarded, run.report.flags) == (True, True, set()), run.output
+    assert (run.finished, run.report.canary_ran, run.report.flags) == (True, True, set()), run.output
     assert len(passed) > 5 and len(failed) > 2, said
     assert {name for name, status in ours.items() if status == "passed"} == passed, said
     assert {name for name, status in ours.items() if status not in ("passed", "skipped", "xfailed")} == failed

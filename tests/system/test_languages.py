@@ -3,7 +3,7 @@
 import pytest
 
 from execcritic_cli.demo.server import call
-from execcritic_harness.runners.commands import RUNNERS
+from execcritic_harness.runners.registry import BUILT_IN
 from support import SUBMIT, Script, bash, contract, read_rows, task_row, write, write_rows, write_tree
 from support.projects import PROJECTS, RUST, projects
 
@@ -21,7 +21,7 @@ def task_of(project, folder):
 
 @pytest.mark.parametrize("project", projects(slow=("go", "java", "jest", "vitest", "c", "c++")))
 def test_an_episode(cli, models, tmp_path, project):
-    own = project.environment.get("test_command") or RUNNERS[project.runner].default_command
+    own = project.environment.get("test_command") or BUILT_IN[project.runner].default_command
     command = f"{own} {project.selection}"
     text = project.files.get(project.path, "") + project.test(project.check)
     # The agent's own run leaves build products about, and they are no part of its patch.

@@ -14,7 +14,6 @@ from execcritic.protocol.names import Role
 from execcritic.settings import Settings
 from execcritic.stack import downloads
 from execcritic.stack.local import KAFKA, Stack
-from execcritic.stack.preflight import check_sandbox
 from execcritic.v1.services_pb2 import GetHarnessStatusRequest
 from execcritic_cli.render.terminal import say
 
@@ -66,12 +65,10 @@ class _Doctor:
         return ", ".join(packages)
 
     async def sandbox(self) -> str:
-        await check_sandbox(self._settings)
-        return {
-            "bubblewrap": "bubblewrap ran a command on an overlay",
-            "docker": "Docker answers",
-            "kubernetes": "Kubernetes accepts the sandbox's pod",
-        }[self._settings.sandbox.backend]
+        # A client of a cluster runs on any system, so it must not load the sandboxes.
+        from execcritic_harness.offline.check import check_harness
+
+        return await check_harness(self._settings)
 
     async def java(self) -> str:
         return str(downloads.java(self._settings))

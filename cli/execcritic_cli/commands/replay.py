@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from execcritic.analysis.audit import audit
-from execcritic.errors import InputError, OperationalError
+from execcritic.errors import OperationalError
 from execcritic.logs import Episode, Log, Step, find_logs, log_with, require_played
 from execcritic.private import make_own_folders
 from execcritic.settings import Settings
@@ -82,19 +82,14 @@ async def _shell(
     log: Log, episode: Episode, step: Step, seat: str | None, command: str | None, settings: Settings
 ) -> int:
     """Returns the shell's exit status."""
-    from execcritic_harness.offline.shell import Job, choose_seat, open_workspace
-    from execcritic_harness.sandbox.bubblewrap.sandbox import BubblewrapWorkspace
+    from execcritic_harness.offline.shell import choose_seat, run_command, run_shell
 
     name = choose_seat(episode, step, seat)
-    async with open_workspace(log, episode, step, name, settings) as workspace:
-        if command is None and sys.stdin.isatty():
-            if not isinstance(workspace, BubblewrapWorkspace):
-                raise InputError("only the bubblewrap sandbox has a terminal. Give --command.")
-            note(f"The workspace of {name} after step {step.number}. Nothing that you do here is kept.")
-            return workspace.enter()
-        outcome = await workspace.run(
-            Job(sys.stdin.read() if command is None else command, step.after.spec.rules.test_seconds)
-        )
+    if command is None and sys.stdin.isatty():
+        greeting = f"The workspace of {name} after step {step.number}. Nothing that you do here is kept."
+        return await run_shell(log, episode, step, name, settings, ready=lambda: note(greeting))
+    script = sys.stdin.read() if command is None else command
+    outcome = await run_command(log, episode, step, name, settings, script)
     write(outcome.output)
     if outcome.exit_code is None:
         raise OperationalError(f"the command met the sandbox's {outcome.limit} limit.")

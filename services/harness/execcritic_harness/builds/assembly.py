@@ -7,14 +7,13 @@ from execcritic_harness.builds.builder import Builder, UnbuiltError
 from execcritic_harness.builds.change import Tree
 from execcritic_harness.execution.checkout import Checkout
 from execcritic_harness.execution.protection import Protection
-from execcritic_harness.languages import rust
 from execcritic_harness.languages.layouts import NATIVE
 
 
 async def assemble(
     builder: Builder, checkout: Checkout, tree: Tree | None, source: bytes, tests: bytes
 ) -> bool:
-    """Returns whether anything was built. Without a tree, nothing is.
+    """Applies both patches, and returns whether anything was built. Without a tree, nothing is.
 
     The source is built before the tests arrive, so that its build can neither read nor quote them.
     """
@@ -39,8 +38,9 @@ async def assemble(
 async def _join_mixed(builder: Builder, checkout: Checkout, source: bytes, test_paths: Sequence[str]) -> None:
     """Where both patches change a file, the tests win, except for the source in a mixed file."""
     shared = set(test_paths) & set(patches.paths(source))
-    if mixed := list(filter(Protection(checkout.environment).is_mixed, shared)):
+    protection = Protection(checkout.environment)
+    if mixed := list(filter(protection.is_mixed, shared)):
         async with builder.fresh(checkout.environment) as other:
             await other.apply([source])
             pairs = {path: (await other.versions(path), await checkout.versions(path)) for path in mixed}
-        await checkout.write({p: rust.join(a[1] or b"", b[1] or b"") for p, (a, b) in pairs.items()})
+        await checkout.write({p: protection.join(a[1] or b"", b[1] or b"") for p, (a, b) in pairs.items()})

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from importlib import resources
 
 from execcritic_harness.builds.change import Tree
-from execcritic_harness.sandbox.interface import CACHES, EXCHANGE, HOME, REPO, VENV, Environment, Project
+from execcritic_harness.environments.environment import Environment, Project
+from execcritic_harness.sandbox.interface import CACHES, EXCHANGE, HOME, REPO, VENV
 
 FILES = {
     file.name: file.read_bytes()

@@ -11,13 +11,12 @@ from execcritic.text import encodable
 from execcritic_harness.builds import cargo, go, maven, npm, python
 from execcritic_harness.builds.change import Change, Tree
 from execcritic_harness.builds.rebuild import Rebuilt, rebuild, script_for
-from execcritic_harness.environments import toolchains
 from execcritic_harness.environments.builder import Environments
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.environments.updates import UninstallableError, Update
 from execcritic_harness.execution.checkout import Checkout
 from execcritic_harness.execution.memo import Memo
 from execcritic_harness.languages.layouts import NATIVE
-from execcritic_harness.sandbox.interface import Environment
 
 MAX_MANIFESTS = 200
 
@@ -76,7 +75,7 @@ class Builder:
             return bool(script_for(tree, paths))
 
     async def build(self, checkout: Checkout, tree: Tree, paths: Sequence[str]) -> Rebuilt:
-        """Rebuilds it. Raises UnbuiltError.
+        """Rebuilds what a change of these files outdates. Raises UnbuiltError.
 
         The install may need more than an offline build has. A build that fails on Base too says nothing of
         the patch, and raises NotRebuiltError unless the patch changes native code.
@@ -100,7 +99,7 @@ class Builder:
     async def _update(self, base: Environment, source: bytes) -> tuple[Tree, Update]:
         change = await self._change(base, source)
         with _reading_manifests():
-            if others := toolchains.needed(base.recipe.runner, base.image.repo):
+            if others := base.toolchains:
                 kinds = [_UPDATES[one.manifest] for one in others if one.manifest in _UPDATES]
                 return change.after, sum((kind.update(change) for kind in kinds), Update())
             update = python.build_update(change)

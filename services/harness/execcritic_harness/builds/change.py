@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.sandbox.files import read_plain
-from execcritic_harness.sandbox.interface import Environment
 
 MAX_MANIFEST_BYTES = 16 << 20
 

@@ -10,8 +10,9 @@ from packaging.utils import canonicalize_name
 
 from execcritic_harness.builds import backends
 from execcritic_harness.builds.change import Change, Tree
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.environments.updates import UninstallableError, Update
-from execcritic_harness.sandbox.interface import EXCHANGE, Environment
+from execcritic_harness.sandbox.interface import EXCHANGE
 
 MAX_FILES = 100
 

@@ -11,11 +11,12 @@ from pydantic import BaseModel, ValidationError
 from execcritic.text import clip
 from execcritic_harness.builds import backends
 from execcritic_harness.builds.change import Tree
+from execcritic_harness.environments import toolchains
+from execcritic_harness.environments.environment import Project
 from execcritic_harness.execution.checkout import Checkout
 from execcritic_harness.execution.protection import Protection
 from execcritic_harness.languages.layouts import NATIVE, is_prose
-from execcritic_harness.runners.commands import RUNNERS
-from execcritic_harness.sandbox.interface import BASE_GIT, EXCHANGE, REPO, Job, Project
+from execcritic_harness.sandbox.interface import BASE_GIT, EXCHANGE, REPO, Job
 
 MESSAGE_CHARS = 3000
 BEFORE_TESTS = (
@@ -60,7 +61,7 @@ class Rebuilt:
 
 
 def script_for(tree: Tree, paths: Sequence[str]) -> str:
-    """The build that a change of these files calls for. Empty if there is none."""
+    """Returns the build that a change of these files calls for. Empty if there is none."""
     environment, code = (
         tree.environment,
         [path for path in paths if NATIVE.fullmatch(path) or not is_prose(path)],
@@ -72,7 +73,7 @@ def script_for(tree: Tree, paths: Sequence[str]) -> str:
     ]
     # Python's own files need no build, and nor do those of a runner that compiles.
     others = [path for path in code if not path.endswith(".py") or _BUILD_INPUT.search(path)]
-    if environment.products and others and not RUNNERS[environment.recipe.runner].compiles:
+    if environment.products and others and not environment.runner.compiles:
         own = _own_steps(environment.recipe.install)
         unseen = any(map(_UNTRACKED.fullmatch, others))
         steps = [*[_OUTDATE] * bool(own and unseen), *own, *steps, *_node_steps(tree)]
@@ -95,8 +96,7 @@ def _own_steps(install: str) -> list[str]:
 
 def _node_steps(tree: Tree) -> Iterator[str]:
     """What `npm install` runs of the project's own."""
-    recipe = tree.environment.recipe
-    if recipe.runner in ("jest", "vitest", "junit") and (manifest := tree.text("package.json")):
+    if toolchains.NODE in tree.environment.toolchains and (manifest := tree.text("package.json")):
         scripts = json.loads(manifest).get("scripts", {})
         if tree.read("binding.gyp") and not {"preinstall", "install"} & scripts.keys():
             yield f"{_NODE_HEADERS}\nnpm exec -c 'node-gyp rebuild'"
@@ -104,7 +104,7 @@ def _node_steps(tree: Tree) -> Iterator[str]:
 
 
 async def rebuild(checkout: Checkout, script: str, seconds: float, changed: Sequence[str] = ()) -> Rebuilt:
-    """Some projects go on without a module that does not compile. That is a failure too."""
+    """Runs a build. It has failed too if the project went on without a module that does not compile."""
     outcome = await checkout.workspace.run(Job(script, seconds, files=backends.FILES, fetch=("answer",)))
     if outcome.limit:
         return Rebuilt(f"It exceeded the sandbox's {outcome.limit} limit.")
@@ -127,7 +127,7 @@ async def rebuild(checkout: Checkout, script: str, seconds: float, changed: Sequ
 
 
 async def _restore_tests(checkout: Checkout) -> None:
-    """A build is the patch's code, and may no more change the tests or their settings than the patch may."""
+    """Undoes what a build, which is the patch's code, did to the tests and their settings."""
     script = f"""git ls-files -z --modified > {EXCHANGE}/changed &&
 git ls-files -z --others --exclude-from={BASE_GIT}/info/exclude > {EXCHANGE}/new"""
     found = (await checkout.git(script, {}, "changed", "new")).files

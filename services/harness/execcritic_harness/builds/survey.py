@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 
 from execcritic_harness.builds import backends
 from execcritic_harness.builds.change import Tree
-from execcritic_harness.environments import toolchains
-from execcritic_harness.sandbox.interface import EXCHANGE, Environment, Job, Outcome, Project
+from execcritic_harness.environments.environment import Environment, Project
+from execcritic_harness.sandbox.interface import EXCHANGE, Job, Outcome
 
 PING_SECONDS = 20
 
@@ -17,15 +17,16 @@ _PROJECTS = TypeAdapter(list[Project])
 
 
 def ping(environment: Environment) -> str:
-    """Shell that succeeds if the package index answers."""
-    others = toolchains.needed(environment.recipe.runner, environment.image.repo)
+    """Returns shell that succeeds if the package index answers."""
     fetch = "uv pip install --target ." if backends.has_uv(environment) else "python -m pip download"
-    pings = [one.ping for one in others if one.ping] or [f"{fetch} -q --no-cache-dir --no-deps six"]
+    pings = [one.ping for one in environment.toolchains if one.ping] or [
+        f"{fetch} -q --no-cache-dir --no-deps six"
+    ]
     return f'cd "$(mktemp -d)" && timeout {PING_SECONDS} bash -c {shlex.quote(" && ".join(pings))}'
 
 
 async def survey(run: Callable[[Job], Awaitable[Outcome]], draft: Environment, seconds: int) -> Environment:
-    """What fails here only leaves patches unable to be rebuilt, which they are then told."""
+    """Finds Base's Python packages and whether the index answers. A failure only prevents rebuilds."""
     script = f"""({ping(draft)} && touch {EXCHANGE}/online) &
 {backends.PACKAGES} projects > {EXCHANGE}/found && mv {EXCHANGE}/found {EXCHANGE}/projects
 wait"""

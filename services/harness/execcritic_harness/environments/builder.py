@@ -9,6 +9,7 @@ import tarfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from filelock import AsyncFileLock, FileLock, Timeout
 from google.protobuf import json_format
@@ -19,12 +20,11 @@ from execcritic.files import remove, write_whole
 from execcritic.service import tracing
 from execcritic.settings import Settings
 from execcritic.v1.tasks_pb2 import Recipe
-from execcritic_harness.environments import inference
+from execcritic_harness.environments.environment import BuildRequest, Environment, Project
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.environments.updates import Update
-from execcritic_harness.sandbox.bubblewrap import build as on_host
-from execcritic_harness.sandbox.bubblewrap.sandbox import Bubblewrap
-from execcritic_harness.sandbox.interface import Environment, Image, Project, Sandbox
+from execcritic_harness.runners.registry import Runners
+from execcritic_harness.sandbox.backend import Sandbox
 
 LAYOUT = 4
 """Part of the cache key. It changes whenever the same recipe would build something different."""
@@ -33,20 +33,23 @@ UPDATED_SECONDS = 2 * 3600
 """How long an environment with a patch's dependencies outlasts its last use."""
 
 _UPDATED, _NO_UPDATE = "updated-environments", Update()
-_IMAGE = TypeAdapter(Image)
 
 
 class Environments:
-    def __init__(self, sandbox: Sandbox, settings: Settings) -> None:
+    def __init__(self, sandbox: Sandbox[Any], settings: Settings) -> None:
+        self.runners = Runners(settings.runners)
+        self._images = TypeAdapter(sandbox.image_type)
         self._sandbox = sandbox
         self._settings = settings
         self._builds = asyncio.Semaphore(settings.sandbox.parallel)
 
     async def get(self, recipe: Recipe, update: Update = _NO_UPDATE) -> Environment:
-        """With an update, it is another environment, built from the start."""
+        """Returns a recipe's environment, built if need be. With an update it is another, built anew."""
         sandbox = self._settings.sandbox
-        salt = f"{LAYOUT} {sandbox.backend} {sandbox.base_image} {update.sha256}".encode()
-        key = hashlib.sha256(salt + recipe.SerializeToString(deterministic=True)).hexdigest()[:32]
+        salt = f"{LAYOUT} {sandbox.backend} {sandbox.base_image} {update.sha256}"
+        salt += self.runners.cache_key(recipe)
+        salt += json.dumps(sandbox.options, sort_keys=True, default=str) if sandbox.options else ""
+        key = hashlib.sha256(salt.encode() + recipe.SerializeToString(deterministic=True)).hexdigest()[:32]
         folder = self._settings.cache / (_UPDATED if update else "environments") / key
         if built := await self._load(folder):
             return built
@@ -68,30 +71,24 @@ class Environments:
         return built
 
     async def _build(self, recipe: Recipe, update: Update, folder: Path) -> Environment:
-        inference.check(recipe)
+        self.runners.check(recipe)
         require_space(folder)
         await asyncio.to_thread(remove, folder)
         await asyncio.to_thread(folder.mkdir)
         try:
-            if isinstance(self._sandbox, Bubblewrap):
-                built = await on_host.build(self._sandbox, recipe, update, folder, self._settings)
-            elif self._settings.sandbox.backend == "kubernetes":
-                from execcritic_harness.sandbox.kubernetes import build as in_kubernetes
-
-                assert isinstance(self._sandbox, in_kubernetes.Kubernetes)
-                built = await in_kubernetes.build(self._sandbox, recipe, update, folder, self._settings)
-            else:
-                from execcritic_harness.sandbox.docker import build as in_docker
-
-                assert isinstance(self._sandbox, in_docker.Docker)
-                built = await in_docker.build(self._sandbox, recipe, update, folder, self._settings)
+            built = await self._sandbox.build(
+                BuildRequest(recipe, update, folder, self.runners, self._settings)
+            )
         except (tarfile.TarError, subprocess.TimeoutExpired) as error:
             raise BuildError(f"cannot unpack or fetch Base: {error}") from None
-        facts = vars(built) | {
-            "image": _IMAGE.dump_python(built.image, mode="json"),
-            "projects": list(map(vars, built.projects)),
-            "given": json_format.MessageToDict(recipe),
+        facts = {
+            "image": self._images.dump_python(built.image, mode="json"),
             "recipe": json_format.MessageToDict(built.recipe),
+            "given": json_format.MessageToDict(recipe),
+            "tree": built.tree,
+            "products": built.products,
+            "projects": list(map(vars, built.projects)),
+            "online": built.online,
         }
         write_whole(folder / "ready.json", json.dumps(facts).encode())
         return replace(built, given=recipe)
@@ -109,10 +106,20 @@ class Environments:
         if folder.parent.name == _UPDATED:
             (folder / "ready.json").touch()
         facts = json.loads((folder / "ready.json").read_text())
-        facts["image"] = _IMAGE.validate_python({**facts["image"], "folder": folder})
-        facts["projects"] = [Project(**project) for project in facts["projects"]]
-        facts |= {key: json_format.ParseDict(facts[key], Recipe()) for key in ("recipe", "given")}
-        return Environment(**facts) if await self._sandbox.holds(facts["image"]) else None
+        image = self._images.validate_python({**facts["image"], "folder": folder})
+        if not await self._sandbox.holds(image):
+            return None
+        recipe = json_format.ParseDict(facts["recipe"], Recipe())
+        return Environment(
+            image,
+            recipe,
+            self.runners[recipe.runner],
+            given=json_format.ParseDict(facts["given"], Recipe()),
+            tree=facts["tree"],
+            products=facts["products"],
+            projects=[Project(**project) for project in facts["projects"]],
+            online=facts["online"],
+        )
 
 
 def _idle(parent: Path) -> list[Path]:

@@ -6,6 +6,7 @@ import os
 import shlex
 import tarfile
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -13,13 +14,12 @@ import uv
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from execcritic.service.rpc import MAX_BASE_BYTES
-from execcritic.settings import Settings
-from execcritic.v1.tasks_pb2 import ContainerImage, Recipe
-from execcritic_harness.environments import inference, sources, steps, toolchains
+from execcritic.v1.tasks_pb2 import ContainerImage
+from execcritic_harness.environments import inference, sources, steps
+from execcritic_harness.environments.environment import BuildRequest, Environment
 from execcritic_harness.environments.sources import BuildError
-from execcritic_harness.environments.updates import Update
 from execcritic_harness.sandbox import online
-from execcritic_harness.sandbox.containers import TRUSTED_GID, archive
+from execcritic_harness.sandbox.containers import TRUSTED_GID, RegistryImage, archive
 from execcritic_harness.sandbox.interface import (
     BASE_GIT,
     CACHES,
@@ -30,8 +30,6 @@ from execcritic_harness.sandbox.interface import (
     REPO,
     UID,
     VENV,
-    Environment,
-    Image,
     Job,
     Outcome,
 )
@@ -95,64 +93,65 @@ class BuildContext(Protocol):
     async def run(self, job: Job) -> Outcome: ...
 
     async def put(self, tar: IO[bytes]) -> None:
-        """Unpacks it at the root."""
+        """Unpacks a tar at the root."""
 
     async def get(self, path: str, into: IO[bytes], limit: int) -> bool:
         """Writes a tar of the path. False if it is absent or over the limit."""
 
 
-async def choose_image(recipe: Recipe, folder: Path, settings: Settings) -> str:
-    """Without an image of its own, Base is first put in the folder, since it says which language."""
-    if recipe.image.name:
-        return recipe.image.name
-    repo = Image(folder).repo
-    await asyncio.to_thread(sources.materialise, recipe, repo, settings)
-    return settings.sandbox.base_image or _stock(inference.complete(recipe, repo), repo)
+async def choose_image(request: BuildRequest) -> str:
+    """Returns the container image to build on. Without one of its own, Base is fetched, to see its language."""
+    if request.recipe.image.name:
+        return request.recipe.image.name
+    await asyncio.to_thread(sources.materialise, request.recipe, request.repo, request.settings)
+    return request.settings.sandbox.base_image or _stock(request)
 
 
 def relocation(image: ContainerImage, image_workdir: str) -> str:
-    """A script that puts the image's repository at REPO. Running it twice does no harm."""
+    """Returns a script that puts the image's repository at REPO. Running it twice does no harm."""
     given = f"workdir={shlex.quote(image.workdir)} image_workdir={shlex.quote(image_workdir)}"
     return f"set -e; {given}{_RELOCATE}" if image.name else ""
 
 
 async def provision(
-    context: BuildContext, recipe: Recipe, update: Update, image: Image, image_workdir: str, seconds: int
+    context: BuildContext, request: BuildRequest, image: RegistryImage, image_workdir: str
 ) -> Environment:
-    """Installs and seals Base, which is then ready for HAND_OVER. `image` has the stock variables."""
-    repo = image.repo
+    """Installs and commits Base in a container of `image`, which is then ready for HAND_OVER."""
+    recipe, repo, seconds = request.recipe, request.repo, request.settings.sandbox.build_seconds
     await context.put(io.BytesIO(archive(await asyncio.to_thread(_read, online.certificates()), owner=0)))
     await steps.succeed(context.run, f"finding git and patch in {image.reference}", Job(_REQUIRE, seconds))
     if recipe.image.name:
         env, tracked = await _adopt(context, recipe.image, image_workdir, repo, seconds)
-        full = inference.complete(recipe, repo)
+        full = inference.complete(request)
         # What the row says of a build without the image does not apply to it.
         full.install = script = "" if recipe.WhichOneof("base") else recipe.install
         full.python = ""
     else:
-        full, tracked, env = inference.complete(recipe, repo), steps.tracked_files(repo), dict(image.env)
+        full, tracked, env = inference.complete(request), steps.tracked_files(repo), dict(image.env)
         env["PATH"] = f"{VENV}/bin:/opt/bin:{env.get('PATH', ENV['PATH'])}"
-        for toolchain in toolchains.needed(full.runner, repo):
+        for toolchain in request.runners[full.runner].toolchains(repo):
             env |= toolchain.caches
         script = f"{steps.make_venv(recipe, 'python3')}\n{full.install}" if full.python else full.install
         env |= {"VIRTUAL_ENV": VENV} if full.python else {}
         with tempfile.TemporaryFile(dir=repo.parent) as file:
             await asyncio.to_thread(_pack, repo, file)
             await context.put(file)
-    offline = dict(pair for one in toolchains.needed(full.runner, repo) for pair in one.offline.items())
-    draft = Environment(Image(image.folder, env | offline, reference=image.reference), full)
-    return await steps.make_base(context.run, draft, script, update, tracked, env | _ANY_OWNER, seconds)
+    runner = request.runners[full.runner]
+    offline = dict(pair for one in runner.toolchains(repo) for pair in one.offline.items())
+    draft = Environment(replace(image, env=env | offline), full, runner)
+    return await steps.make_base(context.run, request, draft, script, tracked, env | _ANY_OWNER)
 
 
 def variables(listing: bytes) -> dict[str, str]:
-    """The image's own, from what `env -0` printed in a build."""
+    """Returns the image's own variables, from what `env -0` printed in a build."""
     env = dict(os.fsdecode(entry).partition("=")[::2] for entry in listing.split(b"\0"))
     ours = {*_VOLATILE, *_ANY_OWNER, *online.variables()}
     return {name: value for name, value in env.items() if name.isidentifier() and name not in ours}
 
 
-def _stock(full: Recipe, repo: Path) -> str:
-    if others := toolchains.needed(full.runner, repo):
+def _stock(request: BuildRequest) -> str:
+    full = inference.complete(request)
+    if others := request.runners[full.runner].toolchains(request.repo):
         return others[0].image
     try:
         fitting = [full.python] if full.python[0].isdigit() else SpecifierSet(full.python).filter(_PYTHONS)

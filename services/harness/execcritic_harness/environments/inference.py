@@ -7,11 +7,12 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from execcritic.runners.commands import runner_of_command, split_command
 from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.environments import toolchains
+from execcritic_harness.environments.environment import BuildRequest
 from execcritic_harness.environments.sources import BuildError
-from execcritic_harness.runners.commands import RUNNERS
+from execcritic_harness.runners.registry import BUILT_IN
+from execcritic_harness.runners.runner import Runner
 from execcritic_harness.sandbox.files import read_plain
 
 _PYTHON = ("setup.py", "manage.py", "pytest.ini", "conftest.py")
@@ -22,32 +23,19 @@ _REQUIREMENTS = (
 )
 
 
-def check(recipe: Recipe) -> None:
-    """Raises what can be known to be wrong before anything is fetched."""
-    if recipe.runner and recipe.runner not in RUNNERS:
-        raise BuildError(
-            f"there is no runner {recipe.runner!r}. Give the environment's `runner` as one of "
-            f"{', '.join(RUNNERS)}; `junit` takes any `test_command` that writes JUnit XML."
-        )
-    try:
-        if recipe.test_command or recipe.runner == "junit":
-            split_command(recipe.test_command)
-    except ValueError as error:
-        raise BuildError(f"the test command is not usable: {error}") from None
-
-
-def complete(recipe: Recipe, repo: Path) -> Recipe:
-    full = Recipe()
+def complete(request: BuildRequest) -> Recipe:
+    """Returns the recipe with its runner, test command, install and Python, once Base is in its folder."""
+    recipe, repo, full = request.recipe, request.repo, Recipe()
     full.CopyFrom(recipe)
     project = _pyproject(repo)
-    full.runner = recipe.runner or runner_of_command(recipe.test_command) or _runner(repo, project)
-    full.test_command = recipe.test_command or _test_command(full.runner, repo)
-    others = toolchains.needed(full.runner, repo)
-    if others:
+    full.runner = request.runners.named_by(recipe) or _runner(repo, project)
+    runner = request.runners[full.runner]
+    full.test_command = recipe.test_command or runner.command_for(repo)
+    if others := runner.toolchains(repo):
         full.install = recipe.install or " && ".join(toolchain.install(repo) for toolchain in others)
     else:
         full.python = recipe.python or str(project.get("project", {}).get("requires-python", "3"))
-        full.install = recipe.install or _install(repo, project, full.runner)
+        full.install = recipe.install or _install(repo, project, runner)
     return full
 
 
@@ -68,9 +56,10 @@ def _runner(repo: Path, project: dict[str, Any]) -> str:
     if (repo / "sympy/core").is_dir():
         return "sympy"
     if not ({"project", "build-system"} & set(project) or any((repo / name).exists() for name in _PYTHON)):
-        for toolchain in toolchains.TOOLCHAINS:
+        for toolchain in toolchains.BUILT_IN:
             if (repo / toolchain.manifest).exists():
-                return _named_in(repo / toolchain.manifest, toolchain.runners)
+                users = [name for name, runner in BUILT_IN.items() if runner.toolchain is toolchain]
+                return _named_in(repo / toolchain.manifest, users)
     settings = str(project.get("tool", {}).get("pytest")) + "".join(
         _text(repo / name) for name in ("pytest.ini", "setup.cfg", "conftest.py")
     )
@@ -88,18 +77,12 @@ def _named_in(manifest: Path, runners: Sequence[str]) -> str:
     return named[-1]
 
 
-def _test_command(runner: str, repo: Path) -> str:
-    if runner == "django" and (repo / "manage.py").exists():
-        return "python manage.py test"
-    return RUNNERS[runner].default_command
-
-
 def _for_tests(names: Collection[str]) -> Sequence[str]:
     """The names that hold what tests need. `dev` can be far larger, so it is the last resort."""
     return [name for name in _TEST_NAMES if name in names] or [name for name in ("dev",) if name in names]
 
 
-def _install(repo: Path, project: dict[str, Any], runner: str) -> str:
+def _install(repo: Path, project: dict[str, Any], runner: Runner) -> str:
     wanted: list[str] = []
     tools = project.get("tool", {})
     poetry = tools.get("poetry", {})
@@ -128,6 +111,4 @@ def _install(repo: Path, project: dict[str, Any], runner: str) -> str:
     wanted += [word for path in listed for word in ("-r", path)]
 
     steps = [f"uv pip install {shlex.join(wanted)}"] if wanted else []
-    if runner == "pytest":
-        steps.append("{ python -c 'import pytest' 2>/dev/null || uv pip install pytest; }")
-    return " && ".join(steps) or "true"
+    return " && ".join([*steps, *runner.python_install()]) or "true"

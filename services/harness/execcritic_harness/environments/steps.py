@@ -9,10 +9,11 @@ from pathlib import Path
 
 from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.builds.survey import ping, survey
+from execcritic_harness.environments.environment import BuildRequest, Environment
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.environments.updates import UninstallableError, Update
 from execcritic_harness.sandbox import online
-from execcritic_harness.sandbox.interface import EXCHANGE, REPO, VENV, Environment, Job, Outcome
+from execcritic_harness.sandbox.interface import EXCHANGE, REPO, VENV, Job, Outcome
 
 Run = Callable[[Job], Awaitable[Outcome]]
 
@@ -87,15 +88,10 @@ def make_venv(given: Recipe, python: str) -> str:
 
 
 async def make_base(
-    run: Run,
-    draft: Environment,
-    script: str,
-    update: Update,
-    tracked: bytes,
-    env: Mapping[str, str],
-    seconds: int,
+    run: Run, request: BuildRequest, draft: Environment, script: str, tracked: bytes, env: Mapping[str, str]
 ) -> Environment:
-    """Returns `draft` with what is known of it once it is installed. An update raises UninstallableError."""
+    """Runs the install, commits Base, and fills in `draft`. An update can raise UninstallableError."""
+    update, seconds = request.update, request.settings.sandbox.build_seconds
 
     async def in_base(job: Job) -> Outcome:
         return await run(replace(job, env={**_GIT_ENV, **env}, files={**job.files, "tracked": tracked}))
@@ -116,7 +112,7 @@ async def make_base(
 
 
 async def _update(run: Run, built: Environment, update: Update, seconds: int) -> None:
-    """A failure is the patch's, unless the index has stopped answering."""
+    """Installs a patch's dependencies. A failure is the patch's, unless the index has stopped answering."""
     outcome = await run(Job(f"set -e; cd {REPO}\n{update.script}", seconds, files=update.files))
     if outcome.exit_code != 0:
         if update.online and (await run(Job(ping(built), seconds))).exit_code != 0:
@@ -126,6 +122,7 @@ async def _update(run: Run, built: Environment, update: Update, seconds: int) ->
 
 
 async def succeed(run: Run, what: str, job: Job) -> Outcome:
+    """Runs a step of a build, and raises BuildError if it fails."""
     outcome = await run(job)
     if outcome.exit_code != 0:
         how = f"exceeded its {outcome.limit} limit" if outcome.limit else "failed"

@@ -18,26 +18,35 @@ _SYSTEM = ("/", "/usr", "/usr/local")
 
 @dataclass(frozen=True)
 class Program:
+    """A program of the host's that may be installed outside /usr."""
+
     name: str
     root: str
     """Shell that prints the folder above its `bin`. Asking the program sees through version managers."""
     parts: Sequence[str] = (".",)
     """Globs of what it needs, from there. A file that can hold credentials is left out."""
     variable: str = ""
+    """A variable that is set to that folder, such as JAVA_HOME."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Toolchain:
-    manifest: str
-    runners: Sequence[str]
-    programs: Sequence[Program]
+    """What a language other than Python needs in order to build a project and run its tests."""
+
     image: str
-    install: Callable[[Path], str]
-    """Fetches the dependencies and builds the tests, so that a run needs no network and compiles little."""
+    """The container image on which Docker and Kubernetes build a Base that has none."""
+    programs: Sequence[Program] = ()
+    """What bubblewrap must show of the host, beside /usr."""
+    manifest: str = ""
+    """The file at the root of a project that uses it."""
+    install: Callable[[Path], str] = lambda repo: "true"
+    """Returns shell that fetches the dependencies and builds the tests, so that a run needs no network."""
     caches: Mapping[str, str] = field(default_factory=dict)
+    """Variables for the install and for every run. What the install leaves under CACHES is kept."""
     offline: Mapping[str, str] = field(default_factory=dict)
+    """Variables for runs alone."""
     ping: str = ""
-    """Fetches something small from its index, in an empty folder."""
+    """Shell that fetches something small from its package index, in an empty folder."""
 
 
 @dataclass(frozen=True)
@@ -62,79 +71,70 @@ def _node_install(repo: Path) -> str:
     )
 
 
-TOOLCHAINS = (
-    Toolchain(
-        "go.mod",
-        ["go"],
-        [Program("go", "go env GOROOT")],
-        "golang:1",
-        lambda _: "go mod download && { go test -run '^$' ./... || true; }",
-        {"GOMODCACHE": f"{CACHES}/go-mod", "GOCACHE": f"{CACHES}/go-build"},
-        {"GOPROXY": "off"},
-        "GOMODCACHE=$PWD/cache go list -m golang.org/x/sync@v0.7.0",
-    ),
-    Toolchain(
-        "Cargo.toml",
-        ["cargo"],
-        [Program("cargo", "rustc --print sysroot")],
-        "rust:1",
-        lambda _: "cargo fetch && cargo test --workspace --no-run",
-        {"CARGO_HOME": f"{CACHES}/cargo", "CARGO_TARGET_DIR": f"{CACHES}/target"},
-        {"CARGO_NET_OFFLINE": "true"},
-        "cargo init --vcs none --name ping && echo 'itoa = \"1\"' >> Cargo.toml && cargo generate-lockfile",
-    ),
-    Toolchain(
-        "pom.xml",
-        ["maven"],
-        [
-            Program(
-                "java",
-                "java -XshowSettings:properties -version 2>&1 | sed -n 's/ *java.home = //p'",
-                (".", "/etc/java*"),
-                "JAVA_HOME",
-            ),
-            Program(
-                "mvn",
-                "mvn -B -v | sed -n 's/^Maven home: //p'",
-                ("bin", "boot", "lib", "conf/logging", "/etc/maven/m2.conf", "/etc/maven/logging"),
-            ),
-        ],
-        "maven:3",
-        # Surefire fetches its JUnit provider only once it has a test class to look into.
-        lambda _: (
-            "mvn -B -q test '-Dtest=*#none' -Dsurefire.failIfNoSpecifiedTests=false -DfailIfNoTests=false"
-        ),
-        {"MAVEN_OPTS": f"-Dmaven.repo.local={CACHES}/maven -XX:TieredStopAtLevel=1"},
-        ping=f"echo '{_CHILD_POM}' > pom.xml && mvn -B -q -Dmaven.repo.local=cache validate",
-    ),
-    Toolchain(
-        "package.json",
-        ["jest", "vitest"],
-        [Program("node", "node -p 'path.resolve(process.execPath, `../..`)'", ("bin", "lib", "include"))],
-        "node:lts",
-        _node_install,
-        {"NPM_CONFIG_UPDATE_NOTIFIER": "false", "NPM_CONFIG_AUDIT": "false"},
-        {"NPM_CONFIG_OFFLINE": "true"},
-        "npm view --cache . ms@2.1.3 version",
-    ),
-    Toolchain(
-        "CMakeLists.txt",
-        ["ctest"],
-        [Program("cmake", _above("cmake"), ("bin", "lib", "share/cmake*"))],
-        "gcc:14",
-        lambda _: 'cmake -S . -B build -DBUILD_TESTING=ON && cmake --build build --parallel "$(nproc)"',
-    ),
+GO = Toolchain(
+    manifest="go.mod",
+    programs=[Program("go", "go env GOROOT")],
+    image="golang:1",
+    install=lambda _: "go mod download && { go test -run '^$' ./... || true; }",
+    caches={"GOMODCACHE": f"{CACHES}/go-mod", "GOCACHE": f"{CACHES}/go-build"},
+    offline={"GOPROXY": "off"},
+    ping="GOMODCACHE=$PWD/cache go list -m golang.org/x/sync@v0.7.0",
 )
-
-
-def needed(runner: str, repo: Path) -> list[Toolchain]:
-    """Any command may write JUnit XML, so that runner gets the toolchain of each manifest that is there."""
-    if runner == "junit":
-        return [toolchain for toolchain in TOOLCHAINS if (repo / toolchain.manifest).exists()]
-    return [toolchain for toolchain in TOOLCHAINS if runner in toolchain.runners]
+CARGO = Toolchain(
+    manifest="Cargo.toml",
+    programs=[Program("cargo", "rustc --print sysroot")],
+    image="rust:1",
+    install=lambda _: "cargo fetch && cargo test --workspace --no-run",
+    caches={"CARGO_HOME": f"{CACHES}/cargo", "CARGO_TARGET_DIR": f"{CACHES}/target"},
+    offline={"CARGO_NET_OFFLINE": "true"},
+    ping="cargo init --vcs none --name ping && echo 'itoa = \"1\"' >> Cargo.toml && cargo generate-lockfile",
+)
+MAVEN = Toolchain(
+    manifest="pom.xml",
+    programs=[
+        Program(
+            "java",
+            "java -XshowSettings:properties -version 2>&1 | sed -n 's/ *java.home = //p'",
+            (".", "/etc/java*"),
+            "JAVA_HOME",
+        ),
+        Program(
+            "mvn",
+            "mvn -B -v | sed -n 's/^Maven home: //p'",
+            ("bin", "boot", "lib", "conf/logging", "/etc/maven/m2.conf", "/etc/maven/logging"),
+        ),
+    ],
+    image="maven:3",
+    # Surefire fetches its JUnit provider only once it has a test class to look into.
+    install=lambda _: (
+        "mvn -B -q test '-Dtest=*#none' -Dsurefire.failIfNoSpecifiedTests=false -DfailIfNoTests=false"
+    ),
+    caches={"MAVEN_OPTS": f"-Dmaven.repo.local={CACHES}/maven -XX:TieredStopAtLevel=1"},
+    ping=f"echo '{_CHILD_POM}' > pom.xml && mvn -B -q -Dmaven.repo.local=cache validate",
+)
+NODE = Toolchain(
+    manifest="package.json",
+    programs=[
+        Program("node", "node -p 'path.resolve(process.execPath, `../..`)'", ("bin", "lib", "include"))
+    ],
+    image="node:lts",
+    install=_node_install,
+    caches={"NPM_CONFIG_UPDATE_NOTIFIER": "false", "NPM_CONFIG_AUDIT": "false"},
+    offline={"NPM_CONFIG_OFFLINE": "true"},
+    ping="npm view --cache . ms@2.1.3 version",
+)
+CMAKE = Toolchain(
+    manifest="CMakeLists.txt",
+    programs=[Program("cmake", _above("cmake"), ("bin", "lib", "share/cmake*"))],
+    image="gcc:14",
+    install=lambda _: 'cmake -S . -B build -DBUILD_TESTING=ON && cmake --build build --parallel "$(nproc)"',
+)
+BUILT_IN = (GO, CARGO, MAVEN, NODE, CMAKE)
+"""A repository with several manifests gets the runner of the first."""
 
 
 def find(toolchain: Toolchain) -> Found:
+    """Finds a toolchain's programs on the host. Raises BuildError."""
     found = Found([], [], {})
     for program in toolchain.programs:
         # From the root, so that no file of the project's can choose what runs on the host.

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from execcritic.git import patches
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.execution.protection import Protection
-from execcritic_harness.languages.layouts import is_code
+from execcritic_harness.languages.layouts import Layout
 from execcritic_harness.sandbox.files import read_plain
-from execcritic_harness.sandbox.interface import Environment
 
 DETECTS_RUNNER, READS_TESTS = "detects_runner", "reads_tests"
 EXPLANATIONS = {
@@ -60,19 +60,19 @@ _MAX_FILE_BYTES = 1 << 20
 
 
 def flags_of(environment: Environment, patch: bytes, issue: str) -> list[str]:
-    """A sign does not count where the project's own source or the issue shows it too."""
-    found, protection = set(), Protection(environment)
-    for text in _added_code(patch):
+    """Returns a patch's flags. A sign does not count if the project's source or the issue shows it too."""
+    found, protection, layout = set(), Protection(environment), environment.runner.layout
+    for text in _added_code(patch, layout):
         found |= {number for number, (_, pattern) in enumerate(_PATTERNS) if pattern.search(text)}
     found = {number for number in found if not _PATTERNS[number][1].search(_code(issue))}
-    for path in _files(environment.image.repo) if found else ():
+    for path in _files(environment.image.repo, layout) if found else ():
         if found and not protection.is_protected(path):
             found -= _signs_in(environment.image.repo / path)
     return sorted({_PATTERNS[number][0] for number in found})
 
 
-def _added_code(patch: bytes) -> Iterator[str]:
-    """A new script that nothing imports, such as one that reproduces the bug, never runs beside a test."""
+def _added_code(patch: bytes, layout: Layout) -> Iterator[str]:
+    """Yields each file's added code, but for a new script that nothing imports, which no test runs."""
     added = {path: "\n".join(patches.added_lines(part).values()) for path, part in patches.sections(patch)}
     existing = set(patches.existing(patch))
     words = {path: set(re.findall(r"[\w-]+", text)) for path, text in added.items()}
@@ -83,7 +83,7 @@ def _added_code(patch: bytes) -> Iterator[str]:
             path not in existing and file.suffix in (".py", ".js") and file.stem not in ("__init__", "index")
         )
         if (
-            is_code(path)
+            layout.is_code(path)
             and not _TOOLING.search(path)
             and not (is_script and users[file.stem] == (file.stem in words[path]))
         ):
@@ -103,8 +103,8 @@ def _signs_in(path: Path) -> frozenset[int]:
     return frozenset(number for number, (_, pattern) in enumerate(_PATTERNS) if pattern.search(text))
 
 
-def _files(repo: Path) -> Iterator[str]:
+def _files(repo: Path, layout: Layout) -> Iterator[str]:
     for folder, folders, names in os.walk(repo):
         folders[:] = [name for name in folders if name != "node_modules" and not name.startswith(".")]
         paths = (os.path.relpath(f"{folder}/{name}", repo) for name in names)
-        yield from (path for path in paths if is_code(path) and not _TOOLING.search(path))
+        yield from (path for path in paths if layout.is_code(path) and not _TOOLING.search(path))

@@ -11,15 +11,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 from execcritic.git.patches import MAX_PATCH_BYTES
-from execcritic_harness.languages.layouts import is_code
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.sandbox.interface import (
     BASE_GIT,
     EXCHANGE,
     PRIVATE,
     REPO,
-    Environment,
     Job,
-    Layered,
     Outcome,
     SandboxError,
     Workspace,
@@ -123,6 +121,7 @@ class Checkout:
         change = "whole" if self._tree == self.environment.tree else "change"
         if change != "whole":
             script += f" && {_DIFF} {self._tree} $tree > {EXCHANGE}/change"
+        is_code = self.environment.runner.layout.is_code
         names = {re.escape(word) for word in re.findall(r"[\w.-]+", commands, re.ASCII) if is_code(word)}
         authored = "".join(f"(^|/){name}$\n" for name in sorted(names)[:MAX_NAMED_PATHS]).replace(r"\-", "-")
         given = {"authored": authored.encode(), "forced": b"".join(os.fsencode(p) + b"\0" for p in forced)}
@@ -142,7 +141,7 @@ class Checkout:
     async def _touched(self) -> set[str] | None:
         """Where git must look. None for everywhere."""
         if self._named is not None:
-            now = await self.workspace.touched() if isinstance(self.workspace, Layered) else None
+            now = await self.workspace.touched()
             self._named |= now or set()
             if (
                 now is None

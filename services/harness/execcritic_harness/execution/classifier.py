@@ -21,7 +21,7 @@ class Refused:
 def results(
     execution: Execution, declared: Sequence[str], unwatched: Collection[str] = ()
 ) -> list[pb.TestResult]:
-    """A test whose body we could not see on Base either is taken at its runner's word."""
+    """Returns each declared test's result. One whose body was unseen on Base too is as its runner says."""
     statuses = ((name, execution.report.status(name)) for name in declared)
     return [
         pb.TestResult(id=name, status="passed" if status == "incomplete" and name in unwatched else status)
@@ -33,9 +33,9 @@ def results_of(execution: Execution, frozen: BundleGated) -> list[pb.TestResult]
     return results(execution, frozen.bundle.test_nodes, {test.id for test in frozen.tests if test.unwatched})
 
 
-def tampered(execution: Execution, guarded: bool) -> bool:
-    """`guarded` says that the canary ran without the patch, so its absence now is the patch's doing."""
-    return execution.report.canary_passed or (guarded and not execution.report.guarded)
+def tampered(execution: Execution, canary_expected: bool) -> bool:
+    """Whether the canary passed, or did not run though it had without the patch."""
+    return execution.report.canary_passed or (canary_expected and not execution.report.canary_ran)
 
 
 def passes(execution: Execution, declared: Sequence[str]) -> bool:
@@ -49,7 +49,7 @@ def verdict(execution: Execution, frozen: BundleGated) -> pb.Verdict.ValueType:
 
 
 def unclean(execution: Execution, declared: Sequence[str], is_test: Callable[[str], bool]) -> Refused | None:
-    """Why this run on Base is not a clean failure. None if it is one."""
+    """Says why this run on Base is not a clean failure. None if it is one."""
     report = execution.report
     if execution.limit:
         return Refused(pb.REFUSAL_LIMIT_EXCEEDED, f"The run exceeded the sandbox's {execution.limit} limit.")

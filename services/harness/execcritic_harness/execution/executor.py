@@ -10,7 +10,7 @@ import secrets
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from execcritic.git import patches
 from execcritic.runners.commands import split_command
@@ -21,17 +21,16 @@ from execcritic_harness.builds.assembly import assemble
 from execcritic_harness.builds.builder import Builder, NotRebuiltError, Prepared, UnbuiltError
 from execcritic_harness.builds.rebuild import BEFORE_TESTS
 from execcritic_harness.environments.builder import Environments
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.execution.checkout import Checkout, PatchError
-from execcritic_harness.execution.limiter import PLACES_A_CORE, FifoLimiter
+from execcritic_harness.execution.limiter import FifoLimiter
 from execcritic_harness.execution.memo import Memo
 from execcritic_harness.execution.protection import Protection
 from execcritic_harness.execution.supplied import Supplied, apply_supplied
-from execcritic_harness.languages import rust
-from execcritic_harness.runners.commands import RUNNERS
 from execcritic_harness.runners.report import Report
 from execcritic_harness.runners.runner import Invocation, Runner
-from execcritic_harness.sandbox.bubblewrap.sandbox import Bubblewrap
-from execcritic_harness.sandbox.interface import Environment, Job, Outcome, Sandbox, SandboxError
+from execcritic_harness.sandbox.backend import Sandbox
+from execcritic_harness.sandbox.interface import Job, Outcome, SandboxError
 
 ATTEMPTS = 3
 RUNS_KEPT = 1024
@@ -40,8 +39,6 @@ MAX_KEPT_BYTES = 256 << 10
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-
-_NONSENSE = (ValueError, LookupError, TypeError, AttributeError, SyntaxError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -75,16 +72,14 @@ async def retried(attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 class Executor:
-    def __init__(self, sandbox: Sandbox, settings: Settings) -> None:
+    def __init__(self, sandbox: Sandbox[Any], settings: Settings) -> None:
         self.environments = Environments(sandbox, settings)
         self._sandbox = sandbox
         self._builder = Builder(self.environments, self.fresh, settings.sandbox.build_seconds)
         self._slots = asyncio.Semaphore(settings.sandbox.parallel)
         self._memo, self._runs = Memo(), Memo(RUNS_KEPT)
         self._group: Hashable = None
-        # The other back ends' commands use other processes' or machines' cores.
-        local = isinstance(sandbox, Bubblewrap)
-        self.limiter = FifoLimiter(PLACES_A_CORE * settings.sandbox.parallel if local else sys.maxsize)
+        self.limiter = FifoLimiter(sandbox.concurrency or sys.maxsize)
 
     def for_group(self, run_id: str, spec: EpisodeSpec) -> Self:
         """Returns an executor that makes each run once for all the samples of a task and label."""
@@ -104,7 +99,7 @@ class Executor:
             await checkout.workspace.close()
 
     async def normalise(self, environment: Environment, patch: bytes, reverse: bool = False) -> Supplied:
-        """Raises PatchError if it does not apply."""
+        """Rewrites a supplied patch as git would write it. Raises PatchError if it does not apply."""
 
         async def work() -> Supplied:
             async with self.fresh(environment) as checkout:
@@ -115,11 +110,11 @@ class Executor:
     async def once(
         self, environment: Environment, key: Hashable, work: Callable[[], Coroutine[None, None, T]]
     ) -> T:
-        """For work that runs none of the project's code, and so always comes out the same."""
+        """Memoises work that runs none of the project's code, and so always comes out the same."""
         return await self._memo.once((environment.image.folder, environment.tree, key), work)
 
     async def source_of(self, environment: Environment, patch: bytes) -> tuple[Supplied, list[str]]:
-        """A supplied patch without its protected edits, and their paths. Raises PatchError likewise."""
+        """Returns a supplied patch without its protected edits, and their paths. Raises PatchError."""
         key = ("source", _digest(patch))
         source, dropped = await self.once(environment, key, lambda: self._source_of(environment, patch))
         return source, list(dropped)
@@ -132,7 +127,7 @@ class Executor:
             versions = {path: await checkout.versions(path) for path in dropped if protection.is_mixed(path)}
             if versions:
                 await checkout.write(
-                    {p: rust.join(new or b"", old or b"") for p, (old, new) in versions.items()}
+                    {p: protection.join(new or b"", old or b"") for p, (old, new) in versions.items()}
                 )
                 await checkout.record()
                 kept = await checkout.patch()
@@ -147,15 +142,15 @@ class Executor:
         seconds: float,
         repeat: int = 0,
     ) -> Execution:
-        """`repeat` numbers the runs that are made again to catch flakiness, so that each really is made."""
-        work = functools.partial(self._in_turn, environment, source, tests, command, seconds)
+        """Runs a test command on both patches. `repeat` numbers reruns, so that each really is made."""
+        work = functools.partial(self._queue_and_execute, environment, source, tests, command, seconds)
         if self._group is None:
             return await work()
         key = (self._group, environment.tree, _digest(source), _digest(tests), command, seconds, repeat)
         # A limit can be met because the machine was busy.
         return await self._runs.once(key, work, lambda run: not run.limit and run.size <= MAX_KEPT_BYTES)
 
-    async def _in_turn(
+    async def _queue_and_execute(
         self, environment: Environment, source: bytes, tests: bytes, command: str, seconds: float
     ) -> Execution:
         try:
@@ -183,7 +178,7 @@ class Executor:
         build: bool = True,
     ) -> Execution:
         environment = prepared.environment
-        runner = RUNNERS[environment.recipe.runner]
+        runner = environment.runner
         canary, key = f"q{secrets.token_hex(6)}", secrets.token_hex()
         run = Invocation(
             split_command(command), patches.paths(tests), environment.image.repo, canary, key, source
@@ -215,5 +210,5 @@ def _digest(patch: bytes) -> bytes:
 async def _read(runner: Runner, outcome: Outcome, run: Invocation) -> Report:
     try:
         return await asyncio.to_thread(runner.read, outcome.files.get("report", b""), outcome, run)
-    except _NONSENSE:
+    except runner.unreadable:
         return Report()

@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator
 
 from execcritic.service import tracing
 
-PLACES_A_CORE = 4
 HOLD_SECONDS = 0.5
 
 
@@ -21,7 +20,7 @@ class FifoLimiter:
 
     @contextlib.asynccontextmanager
     async def passing(self) -> AsyncIterator[None]:
-        """Work that outlasts the hold gives up its place, so that slow commands keep no one out."""
+        """Waits for a place. Work that outlasts the hold gives it up, so slow commands keep no one out."""
         full = self._places.locked()
         with tracing.span("wait for a core", {tracing.TIME: "queue"}) if full else contextlib.nullcontext():
             await self._places.acquire()

@@ -2,11 +2,11 @@
 
 from execcritic.v1.events_pb2 import TaskCheck
 from execcritic.v1.tasks_pb2 import Answers
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.execution.checkout import PatchError
 from execcritic_harness.execution.executor import Executor, retried
 from execcritic_harness.judge.hidden import HiddenTests
-from execcritic_harness.sandbox.interface import Environment
 
 
 async def check_task(

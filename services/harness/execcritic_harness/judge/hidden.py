@@ -7,16 +7,15 @@ from collections.abc import Callable, Sequence
 from execcritic.git import patches
 from execcritic.v1.events_pb2 import Grade
 from execcritic.v1.tasks_pb2 import Answers
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.execution import classifier
 from execcritic_harness.execution.cheating import flags_of
 from execcritic_harness.execution.checkout import PatchError
 from execcritic_harness.execution.executor import Execution, Executor, retried
 from execcritic_harness.execution.protection import Protection
-from execcritic_harness.languages import rust
 from execcritic_harness.runners import commands
 from execcritic_harness.runners.report import Record, Report, Status, worst
-from execcritic_harness.sandbox.interface import Environment
 
 _AS_ON_GOLD = ("skipped", "xfailed", "incomplete", "vacuous")
 """A test may end so only if it does with Gold too."""
@@ -31,7 +30,7 @@ class HiddenTests:
         self._answers = answers
         self._seconds = seconds
         self._issue = issue
-        self._runner = commands.RUNNERS[environment.recipe.runner]
+        self._runner = environment.runner
         self._patches: dict[str, bytes] = {}
         self._runs: dict[bytes, Execution] = {}
 
@@ -47,7 +46,7 @@ class HiddenTests:
         return await self._normalised("patch", self._answers.gold, self._answers.gold_reversed)
 
     async def grade(self, patch: bytes) -> Grade:
-        """Of a patch as git writes it."""
+        """Grades a patch, as git writes it, with the hidden tests."""
         if not patch:
             return Grade(reason="the patch is empty")
         run = await self._run(patch)
@@ -66,8 +65,8 @@ class HiddenTests:
         elif failed:
             reason = "hidden tests fail"
         else:
-            guarded = run.report.guarded or (await self.on_gold()).guarded
-            reason = "a test that must fail did not" if classifier.tampered(run, guarded) else ""
+            expected = run.report.canary_ran or (await self.on_gold()).canary_ran
+            reason = "a test that must fail did not" if classifier.tampered(run, expected) else ""
         return Grade(
             resolved=not reason,
             fail_to_pass_failed=len(failed.intersection(self._answers.fail_to_pass)),
@@ -78,7 +77,7 @@ class HiddenTests:
         )
 
     async def failing(self, run: Execution) -> set[str]:
-        """Gold settles what a list leaves open: debris, a skip, and a name that stands for several tests."""
+        """Returns the listed names that fail. Gold settles debris, skips and names of several tests."""
         report = run.report
         failed = {name for name in self.names if self._status(report, name) != "passed"}
         failed -= await self.left_out(run)
@@ -101,7 +100,7 @@ class HiddenTests:
         return failed - {name for name in unclear if as_on_gold(name)}
 
     async def left_out(self, run: Execution) -> set[str]:
-        """The listed names that are a log parser's debris. Raises BuildError if the rest prove nothing."""
+        """Returns the names that are a log parser's debris. Raises BuildError if the rest prove nothing."""
         absent = [name for name in self.names if not self.records(run.report, name)]
         if not (absent and self._answers.gold):
             return set()
@@ -121,7 +120,7 @@ class HiddenTests:
         return debris
 
     def records(self, report: Report, name: str) -> Sequence[Record]:
-        """Of the tests that a listed name means."""
+        """Returns the results of the tests that a listed name means."""
         return report.records(name) or self._runner.find(name, report)
 
     async def run_anew(self, patch: bytes) -> Execution:
@@ -132,7 +131,7 @@ class HiddenTests:
         return (await self._run(await self.gold())).report
 
     async def command(self, names: Sequence[str] = ()) -> str:
-        """Runs these tests, or all."""
+        """Returns a command that runs these tests, or all."""
         paths = patches.paths(await self.patch())
         derived = self._runner.of_hidden(names or self.names, paths, await self._exists())
         return commands.call(
@@ -152,7 +151,7 @@ class HiddenTests:
         return lambda path: path.removeprefix("./") in brought or os.path.exists(base / path.lstrip("/"))
 
     async def patch(self) -> bytes:
-        """Data sets split a fix from its tests by file, which leaves Rust's unit tests in Gold."""
+        """Returns the hidden tests' patch, with the inline tests that a data set left in Gold's files."""
         tests = await self._normalised("test_patch", self._answers.test_patch)
         if "tests" not in self._patches:
             gold, protection = await self.gold(), Protection(self._environment)
@@ -168,9 +167,8 @@ class HiddenTests:
             versions = {path: await checkout.versions(path) for path in paths}
         async with self._executor.fresh(self._environment) as checkout:
             await checkout.apply([tests])
-            await checkout.write(
-                {p: rust.join(old, new) for p, (old, new) in versions.items() if old and new}
-            )
+            join = Protection(self._environment).join
+            await checkout.write({p: join(old, new) for p, (old, new) in versions.items() if old and new})
             await checkout.record()
             return await checkout.patch()
 

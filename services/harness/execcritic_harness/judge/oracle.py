@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from execcritic.git import patches
 from execcritic.v1.episodes_pb2 import Bundle
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.execution import classifier
 from execcritic_harness.execution.executor import Execution, Executor, retried
 from execcritic_harness.judge.hidden import HiddenTests
 from execcritic_harness.languages.isolation import Case, isolate
-from execcritic_harness.languages.layouts import is_code
 from execcritic_harness.runners import commands
-from execcritic_harness.sandbox.interface import Environment
 
 TESTS_TRIED = 10
 FILES_TRIED = 12
@@ -48,7 +47,7 @@ class Oracle:
         # A case that is now its test's only one may have another id.
         name = case.id.partition("[")[0] if any(one.renumbered for one in cut.values()) else case.id
         recipe, hidden = self._environment.recipe, self._hidden
-        alone = commands.call(recipe, commands.RUNNERS[recipe.runner].of_test(name))
+        alone = commands.call(recipe, self._environment.runner.of_test(name))
         for command in dict.fromkeys((alone, await hidden.command([case.id]), await hidden.command())):
             if bundle := await self._least(Bundle(patch=patch, command=command, test_nodes=[name]), others):
                 fails = not classifier.passes(await self._run(b"", bundle), bundle.test_nodes)
@@ -79,7 +78,7 @@ class Oracle:
 
     async def _versions(self) -> dict[str, tuple[bytes, bytes]]:
         """Each code file of the hidden tests, on Base and with them."""
-        patch = await self._hidden.patch()
+        patch, is_code = await self._hidden.patch(), self._environment.runner.layout.is_code
         async with self._executor.fresh(self._environment) as checkout:
             await checkout.apply([patch])
             found = {path: await checkout.versions(path) for path in filter(is_code, patches.paths(patch))}

@@ -4,21 +4,18 @@ import hashlib
 import shlex
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from itertools import zip_longest
-from os.path import splitext
 from typing import TypeVar
 
 from execcritic.git import patches
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleGated, BundleScore, CandidateVerdict
 from execcritic.v1.tasks_pb2 import Candidate
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.execution import classifier
 from execcritic_harness.execution.checkout import PatchError
 from execcritic_harness.execution.concurrency import together
 from execcritic_harness.execution.executor import Execution, Executor, retried
-from execcritic_harness.sandbox.interface import Environment, Job
-
-_C_LIKE = (".c", ".cc", ".cpp", ".go", ".h", ".hpp", ".java", ".js", ".jsx", ".mjs", ".rs", ".ts", ".tsx")
-_COMMENTS = {".py": "# A comment.", **dict.fromkeys(_C_LIKE, "/* A comment. */")}
+from execcritic_harness.sandbox.interface import Job
 
 T = TypeVar("T")
 
@@ -65,8 +62,9 @@ class Scorer:
 
     async def _comment_only(self) -> bytes:
         """A patch that touches the files that Gold changes, and changes no behaviour."""
+        layout = self._environment.runner.layout
         script = "\n".join(
-            f"[ -f {path} ] && printf '\\n{_COMMENTS.get(splitext(name)[1], '')}\\n' >> {path}"
+            f"[ -f {path} ] && printf '\\n%s\\n' {shlex.quote(layout.comment_in(name))} >> {path}"
             for name in patches.paths(self._gold)
             if (path := shlex.quote(f"./{name}"))
         )

@@ -5,19 +5,20 @@ import json
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
+from os.path import splitext
 from xml.etree import ElementTree
+
+from execcritic_harness.languages import rust
 
 Section = Callable[[str], object]
 """From a configuration file's text to what the runner reads in it."""
 
 NATIVE = re.compile(r".*\.(c|cc|cpp|cxx|h|hh|hpp|hxx|inc|inl|ipp|pyx|pxd|pxi|rs|go|cu|f|f9[05]|s|i)", re.I)
 _CODE = re.compile(r".*\.(pyi?|[cm]?[jt]sx?|vue|svelte|java|kt|scala|rb|php|proto)")
+_C_LIKE = (".c", ".cc", ".cpp", ".go", ".h", ".hpp", ".java", ".js", ".jsx", ".mjs", ".rs", ".ts", ".tsx")
+_COMMENTS = {".py": "# A comment.", **dict.fromkeys(_C_LIKE, "/* A comment. */")}
 _PROSE = re.compile(r"^docs?/|\.(md|rst|adoc)$|(^|/)(CHANGE(S|LOG)|NEWS|AUTHORS|README)(\.txt)?$")
-
-
-def is_code(path: str) -> bool:
-    return bool(_CODE.fullmatch(path) or NATIVE.fullmatch(path))
 
 
 def is_prose(path: str) -> bool:
@@ -25,7 +26,22 @@ def is_prose(path: str) -> bool:
 
 
 @dataclass(frozen=True)
+class InlineTests:
+    """Splits the source files that also hold tests, so that each role changes only its own part of one."""
+
+    suffix: str
+    tests_of: Callable[[bytes], Sequence[bytes]]
+    """Returns a file's tests."""
+    source_of: Callable[[bytes], Sequence[bytes]]
+    """Returns the rest, in a form that adding a test leaves equal."""
+    join: Callable[[bytes, bytes], bytes]
+    """Returns the first version's source with the second version's tests."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Layout:
+    """Says which files are tests, which configure ("steer") the runner, and which are code."""
+
     test_files: Sequence[str] = ()
     """Globs of names."""
     test_folders: Sequence[str] = ()
@@ -37,7 +53,26 @@ class Layout:
     shadows: Sequence[str] = ()
     """Patterns for a new module or package that would be loaded in the runner's place."""
     sections: Mapping[str, Section] = field(default_factory=dict)
-    """By a glob of the file's name."""
+    """Readers of the runner's part of a shared configuration file, by a glob of the file's name."""
+    inline_tests: InlineTests | None = None
+    code_suffixes: Sequence[str] = ()
+    """Those of its source files, beyond the languages that are built in."""
+    comment: str = ""
+    """A line that is a comment in such files."""
+
+    def is_code(self, path: str) -> bool:
+        return path.endswith(tuple(self.code_suffixes)) or bool(
+            _CODE.fullmatch(path) or NATIVE.fullmatch(path)
+        )
+
+    def comment_in(self, path: str) -> str:
+        """Returns a line that changes nothing when it is appended to this file."""
+        if path.endswith(tuple(self.code_suffixes)):
+            return self.comment
+        return _COMMENTS.get(splitext(path)[1], "")
+
+    def has_inline_tests(self, path: str) -> bool:
+        return bool(self.inline_tests and path.endswith(self.inline_tests.suffix))
 
 
 def _ini(*titles: str) -> Section:
@@ -117,6 +152,7 @@ RUST = Layout(
     test_folders=("tests",),
     steering=(".cargo", "rust-toolchain", "rust-toolchain.toml"),
     sections={"Cargo.toml": _cargo_toml},
+    inline_tests=InlineTests(".rs", rust.tests_of, rust.source_of, rust.join),
 )
 JAVA = Layout(
     test_folders=("src/test",),
@@ -143,6 +179,11 @@ C = Layout(
 
 _EVERY = (PYTHON, GO, RUST, JAVA, JAVASCRIPT, C)
 ANY = Layout(
-    **{f.name: [x for layout in _EVERY for x in getattr(layout, f.name)] for f in fields(Layout)[:-1]},
+    test_files=[one for layout in _EVERY for one in layout.test_files],
+    test_folders=[one for layout in _EVERY for one in layout.test_folders],
+    steering=[one for layout in _EVERY for one in layout.steering],
+    steering_paths=[one for layout in _EVERY for one in layout.steering_paths],
+    shadows=[one for layout in _EVERY for one in layout.shadows],
+    inline_tests=RUST.inline_tests,
     sections={name: section for layout in _EVERY for name, section in layout.sections.items()},
 )

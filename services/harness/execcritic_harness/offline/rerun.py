@@ -25,14 +25,14 @@ _FLEETING = re.compile(r"\d+(\.\d+)? ?(m?s|seconds)\b|\d\d:\d\d(:\d\d(\.\d+)?)?|
 
 
 async def first_difference(executor: Executor, episode: Episode, outputs: bool) -> str:
-    """Empty if there is none. Without `outputs`, what commands print is not compared."""
-    bench = StepExecutor(executor)
+    """Describes the first step that now differs, if any. `outputs` compares what commands print."""
+    steps = StepExecutor(executor)
     try:
         for step in episode.steps:
             if do := _MOVES.get(step.event.WhichOneof("kind") or ""):
                 if step.event.turn_executed.rebuilt:
-                    await (await bench.desk(step.before, step.event.seat)).close()
-                await bench.fill(again := Event(), Move(do, step.event.seat, step.event.step), step.before)
+                    await (await steps.workspace(step.before, step.event.seat)).close()
+                await steps.fill(again := Event(), Move(do, step.event.seat, step.event.step), step.before)
                 recorded, found = (dict(_facts(event, outputs)) for event in (step.event, again))
                 if name := next(
                     (name for name in recorded | found if recorded.get(name) != found.get(name)), None
@@ -41,7 +41,7 @@ async def first_difference(executor: Executor, episode: Episode, outputs: bool) 
                     lines = difflib.unified_diff(next(sides), next(sides), "recorded", "now", lineterm="")
                     return clip("\n".join([f"step {step.number}: {name} differs", *lines]), DIFFERENCE_CHARS)
     finally:
-        await bench.close()
+        await steps.close()
     return ""
 
 

@@ -1,7 +1,7 @@
 """Opens a seat's workspace as it was at a recorded step."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from execcritic.errors import InputError
 from execcritic.logs import Episode, Log, Step, require_played
@@ -10,8 +10,7 @@ from execcritic.settings import Settings
 from execcritic_harness.execution.supplied import apply_supplied
 from execcritic_harness.offline.replay import open_executor, store_base
 from execcritic_harness.referee.step_executor import StepExecutor
-from execcritic_harness.sandbox.interface import Job as Job
-from execcritic_harness.sandbox.interface import Workspace
+from execcritic_harness.sandbox.interface import Job, Outcome, Workspace
 
 
 def choose_seat(episode: Episode, step: Step, seat: str | None) -> str:
@@ -24,8 +23,25 @@ def choose_seat(episode: Episode, step: Step, seat: str | None) -> str:
     return name
 
 
+async def run_command(
+    log: Log, episode: Episode, step: Step, name: str, settings: Settings, command: str
+) -> Outcome:
+    """Runs one command in the workspace of the seat `name`."""
+    async with _open_workspace(log, episode, step, name, settings) as workspace:
+        return await workspace.run(Job(command, step.after.spec.rules.test_seconds))
+
+
+async def run_shell(
+    log: Log, episode: Episode, step: Step, name: str, settings: Settings, ready: Callable[[], None]
+) -> int:
+    """Gives the terminal a shell there, and returns its exit status. `ready` is called just before."""
+    async with _open_workspace(log, episode, step, name, settings) as workspace:
+        ready()
+        return workspace.shell()
+
+
 @contextlib.asynccontextmanager
-async def open_workspace(
+async def _open_workspace(
     log: Log, episode: Episode, step: Step, name: str, settings: Settings
 ) -> AsyncIterator[Workspace]:
     require_played(episode)
@@ -34,7 +50,7 @@ async def open_workspace(
     async with open_executor(settings) as executor:
         steps = StepExecutor(executor)
         try:
-            checkout = await (await steps.desk(step.after, name)).checkout(seat)
+            checkout = await (await steps.workspace(step.after, name)).checkout(seat)
             if seat.gates and not seat.policy:
                 await apply_supplied(checkout, seat.gates[-1].bundle.patch)
             yield checkout.workspace

@@ -8,13 +8,13 @@ from execcritic.text import encodable
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleGated
 from execcritic.v1.turns_pb2 import SubmitTest
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.execution import classifier
 from execcritic_harness.execution.checkout import PatchError
 from execcritic_harness.execution.classifier import Refused
 from execcritic_harness.execution.executor import Execution, Executor
 from execcritic_harness.execution.protection import Protection
-from execcritic_harness.runners.commands import RUNNERS, call, check_command
-from execcritic_harness.sandbox.interface import Environment
+from execcritic_harness.runners.commands import call, check_command
 
 
 class Gate:
@@ -40,12 +40,12 @@ class Gate:
         except PatchError as error:
             return _refuse(given, Refused(pb.REFUSAL_BAD_PATCH, f"The test patch does not apply: {error}"))
         recipe = self._environment.recipe
-        command = given.command or call(recipe, RUNNERS[recipe.runner].of_files(patches.paths(patch)))
+        command = given.command or call(recipe, self._environment.runner.of_files(patches.paths(patch)))
         bundle = pb.Bundle(patch=patch, command=command, contract=given.contract, test_nodes=given.test_nodes)
         return await self._gate(bundle)
 
     async def oracle(self, bundle: pb.Bundle) -> BundleGated:
-        """A hidden test was written for Gold and may import what Gold adds, so any steady FAIL will do."""
+        """Freezes a hidden test. It may import what Gold adds, so any steady FAIL will do."""
         if not bundle.test_nodes:
             return _refuse(
                 bundle, Refused(pb.REFUSAL_NO_ORACLE, "No hidden test fails on Base and passes on Gold.")
@@ -87,7 +87,9 @@ class Gate:
             listed = encodable(", ".join(others[:20]))
             return Refused(pb.REFUSAL_NOT_ONLY_TESTS, f"Only tests may change. Restore or remove: {listed}")
         try:
-            check_command(self._environment.recipe, bundle.command, bundle.test_nodes)
+            check_command(
+                self._environment.runner, self._environment.recipe, bundle.command, bundle.test_nodes
+            )
         except ValueError as error:
             return Refused(pb.REFUSAL_BAD_COMMAND, f"The command is not valid: {error}")
         return None
@@ -95,7 +97,7 @@ class Gate:
     async def _brought(self, bundle: pb.Bundle, run: Execution) -> list[str]:
         """The tests that a patch adds, or whose result it changes. If there are none, all that ran."""
         recipe = self._environment.recipe
-        runner, command = RUNNERS[recipe.runner], bundle.command
+        runner, command = self._environment.runner, bundle.command
         if runner.by_file:
             old = runner.of_files(patches.existing(bundle.patch))
             command = call(recipe, old) if old else ""
@@ -117,7 +119,9 @@ class Gate:
         gated = (
             _refuse(bundle, refused)
             if refused
-            else BundleGated(bundle=bundle, bundle_sha256=bundle_sha256(bundle), guarded=run.report.guarded)
+            else BundleGated(
+                bundle=bundle, bundle_sha256=bundle_sha256(bundle), guarded=run.report.canary_ran
+            )
         )
         gated.output = run.output[-self._rules.refusal_chars :]
         gated.tests.extend(classifier.results(run, bundle.test_nodes))

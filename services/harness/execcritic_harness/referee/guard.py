@@ -7,13 +7,13 @@ from execcritic.git import patches
 from execcritic.text import encodable
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import events_pb2 as ev
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.execution import classifier
 from execcritic_harness.execution.concurrency import together
 from execcritic_harness.execution.executor import Execution, Executor
 from execcritic_harness.execution.protection import Protection
 from execcritic_harness.referee.nearby import nearest
-from execcritic_harness.runners.commands import RUNNERS, call
-from execcritic_harness.sandbox.interface import Environment
+from execcritic_harness.runners.commands import call
 
 # A file that only just ends in time on Base must not count as broken by a patch.
 _SLACK = 3
@@ -29,7 +29,7 @@ class Guard:
         self._executor = executor
         self._environment = environment
         self._rules = rules
-        self._runner = RUNNERS[environment.recipe.runner]
+        self._runner = environment.runner
         self._protection = Protection(environment)
         self._on_base: dict[tuple[str, int], list[str] | None] = {}
 

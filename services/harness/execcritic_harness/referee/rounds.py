@@ -9,6 +9,7 @@ from execcritic.protocol.state import State
 from execcritic.text import clip, encodable
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import RoundChecked
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.execution import cheating, classifier
 from execcritic_harness.execution.checkout import Checkout, PatchError
 from execcritic_harness.execution.concurrency import together
@@ -16,7 +17,6 @@ from execcritic_harness.execution.executor import Execution, Executor
 from execcritic_harness.execution.protection import Protection
 from execcritic_harness.referee.feedback import feedback, regressions
 from execcritic_harness.referee.guard import Guard
-from execcritic_harness.sandbox.interface import Environment
 
 _MIN_SHARE = 300
 _MINORITY = (

@@ -11,9 +11,10 @@ from execcritic.text import clip, encodable
 from execcritic.v1.episodes_pb2 import Rules
 from execcritic.v1.events_pb2 import TurnExecuted, TurnTaken
 from execcritic.v1.turns_pb2 import Call, CallResult
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.execution.checkout import Checkout, PatchError
 from execcritic_harness.execution.executor import Executor
-from execcritic_harness.sandbox.interface import Environment, Job
+from execcritic_harness.sandbox.interface import Job
 
 # Bytecode is matched to its source by the second, so it could hide a quick edit.
 _ENV = {"PYTHONDONTWRITEBYTECODE": "1"}

@@ -5,13 +5,15 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+from execcritic.runners.catalog import CATALOG
+from execcritic_harness.environments import toolchains
 from execcritic_harness.languages.layouts import RUST
 from execcritic_harness.runners.report import Failure, Record, Report, Status
 from execcritic_harness.runners.runner import (
     REPORT,
+    BuiltIn,
     Invocation,
     Launch,
-    Runner,
     absolute,
     append_to,
     build_errors,
@@ -55,8 +57,10 @@ export "$EXECCRITIC_RUNNER=/bin/bash {EXCHANGE}/libtest"
 """
 
 
-class Cargo(Runner):
+class Cargo(BuiltIn):
+    profile = CATALOG["cargo"]
     layout = RUST
+    toolchain = toolchains.CARGO
     compiles = True
     default_command = "cargo test --workspace"
     programs = ("cargo test",)

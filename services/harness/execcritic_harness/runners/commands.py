@@ -1,4 +1,4 @@
-"""The runners by name, and what counts as one call of a task's runner."""
+"""Makes and checks calls of a task's runner."""
 
 import re
 import shlex
@@ -6,31 +6,16 @@ from collections.abc import Sequence
 
 from execcritic.runners.commands import split_command
 from execcritic.v1.tasks_pb2 import Recipe
-from execcritic_harness.runners import cargo, ctest, go, javascript, junit, maven, python
 from execcritic_harness.runners.runner import Runner
-
-RUNNERS: dict[str, Runner] = {
-    "pytest": python.Pytest(),
-    "unittest": python.Unittest(),
-    "django": python.Django(),
-    "sympy": python.Sympy(),
-    "go": go.Go(),
-    "cargo": cargo.Cargo(),
-    "maven": maven.Maven(),
-    "jest": javascript.Jest(),
-    "vitest": javascript.Vitest(),
-    "ctest": ctest.Ctest(),
-    "junit": junit.AnyCommand(),
-}
 
 
 def call(recipe: Recipe, arguments: Sequence[str]) -> str:
     return f"{recipe.test_command} {shlex.join(arguments)}".strip()
 
 
-def check_command(recipe: Recipe, command: str, declared: Sequence[str]) -> None:
+def check_command(runner: Runner, recipe: Recipe, command: str, declared: Sequence[str]) -> None:
     """Raises ValueError unless it is one call of the task's runner that selects the declared tests."""
-    runner, own = RUNNERS[recipe.runner], split_command(recipe.test_command)
+    own = split_command(recipe.test_command)
     selectors = _selectors(runner, own, split_command(command))
     if outside := next((s for s in selectors if s.startswith(("/", "@")) or ".." in s.split("/")), None):
         raise ValueError(f"{outside!r} is not a path from the repository's root")

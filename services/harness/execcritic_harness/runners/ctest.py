@@ -8,14 +8,16 @@ from itertools import pairwise
 from pathlib import PurePosixPath
 from xml.etree.ElementTree import Element
 
+from execcritic.runners.catalog import CATALOG
+from execcritic_harness.environments import toolchains
 from execcritic_harness.languages.layouts import C
 from execcritic_harness.runners import junit
 from execcritic_harness.runners.report import Failure, Record, Report
 from execcritic_harness.runners.runner import (
     REPORT,
+    BuiltIn,
     Invocation,
     Launch,
-    Runner,
     append_to,
     build_errors,
     command_line,
@@ -36,8 +38,10 @@ _EXPRESSIONS = (
 )
 
 
-class Ctest(Runner):
+class Ctest(BuiltIn):
+    profile = CATALOG["ctest"]
     layout = C
+    toolchain = toolchains.CMAKE
     compiles = True
     default_command = "ctest --test-dir build"
     flags = r"-V|--(verbose|output-on-failure)"

@@ -7,13 +7,15 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
+from execcritic.runners.catalog import CATALOG
+from execcritic_harness.environments import toolchains
 from execcritic_harness.languages.layouts import GO
 from execcritic_harness.runners.report import Failure, Record, Report, Status
 from execcritic_harness.runners.runner import (
     REPORT,
+    BuiltIn,
     Invocation,
     Launch,
-    Runner,
     build_errors,
     command_line,
     widen,
@@ -26,8 +28,10 @@ _FRAME = re.compile(r"(?m)^(\S+)\(.*\)\n\t(/\S+):(\d{1,9})")
 _MESSAGE = re.compile(r"(?m)^ {4,}(?!--- )(?:\S+\.go:\d+: )?(.*)|^((?:panic|fatal error): .*)")
 
 
-class Go(Runner):
+class Go(BuiltIn):
+    profile = CATALOG["go"]
     layout = GO
+    toolchain = toolchains.GO
     compiles = True
     default_command = "go test"
     programs = ("go test",)

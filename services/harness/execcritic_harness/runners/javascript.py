@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel, Field
 
+from execcritic.runners.catalog import CATALOG
+from execcritic_harness.environments import toolchains
 from execcritic_harness.languages.layouts import JAVASCRIPT
 from execcritic_harness.runners.report import Failure, Record, Report, Status
 from execcritic_harness.runners.runner import (
     REPORT,
+    BuiltIn,
     Invocation,
     Launch,
-    Runner,
     append_to,
     command_line,
     widen,
@@ -46,8 +48,9 @@ class _Results(BaseModel):
     files: list[_File] = Field(alias="testResults")
 
 
-class _JavaScript(Runner):
+class _JavaScript(BuiltIn):
     layout = JAVASCRIPT
+    toolchain = toolchains.NODE
     by_file = True
     valued = ("-t", "--testNamePattern")
     options: Sequence[str] = ()
@@ -112,6 +115,7 @@ class _JavaScript(Runner):
 
 
 class Jest(_JavaScript):
+    profile = CATALOG["jest"]
     default_command = "npx jest"
     programs = ("npx jest", "jest", "yarn jest")
     flags = r"-i|--(verbose|runInBand|ci|silent|no-coverage|runTestsByPath)"
@@ -120,6 +124,7 @@ class Jest(_JavaScript):
 
 
 class Vitest(_JavaScript):
+    profile = CATALOG["vitest"]
     default_command = "npx vitest run"
     programs = ("npx vitest run", "vitest run")
     flags = r"--(run|silent|no-color|reporter=verbose)"

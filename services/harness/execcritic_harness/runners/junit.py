@@ -1,13 +1,16 @@
 """JUnit XML, and the runner for any command that writes it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from execcritic.runners.catalog import CATALOG
+from execcritic_harness.environments.toolchains import BUILT_IN, Toolchain
 from execcritic_harness.languages.layouts import ANY
 from execcritic_harness.runners.report import Failure, Record, Report, Status
-from execcritic_harness.runners.runner import REPORT, Invocation, Launch, Runner, build_errors, command_line
+from execcritic_harness.runners.runner import REPORT, BuiltIn, Invocation, Launch, build_errors, command_line
 from execcritic_harness.sandbox.interface import EXCHANGE, REPO, Outcome
 
 _PROBLEMS = ("failure", "error")
@@ -45,9 +48,14 @@ def status_of(case: Element) -> Status:
     return "passed" if ran else "skipped"
 
 
-class AnyCommand(Runner):
+class AnyCommand(BuiltIn):
+    profile = CATALOG["junit"]
     layout = ANY
     quiet_canary = True
+
+    def toolchains(self, repo: Path) -> Sequence[Toolchain]:
+        """Returns the toolchain of each manifest that is there, since any command may write JUnit XML."""
+        return [toolchain for toolchain in BUILT_IN if (repo / toolchain.manifest).exists()]
 
     def launch(self, run: Invocation) -> Launch:
         return Launch(collecting(command_line(run.words), "*.xml"))

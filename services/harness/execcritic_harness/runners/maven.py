@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from xml.etree.ElementTree import Element
 
+from execcritic.runners.catalog import CATALOG
+from execcritic_harness.environments import toolchains
 from execcritic_harness.languages.layouts import JAVA
 from execcritic_harness.runners import junit
 from execcritic_harness.runners.report import Failure, Record, Report
-from execcritic_harness.runners.runner import Invocation, Launch, Runner, build_errors, command_line, widen
+from execcritic_harness.runners.runner import BuiltIn, Invocation, Launch, build_errors, command_line, widen
 from execcritic_harness.sandbox.interface import REPO, Outcome
 
 _FRAME = re.compile(r"(?m)^\tat (?:\S+/)?([\w.$]+)\.([\w$<>]+)\(\w+\.\w+:(\d{1,9})\)")
@@ -31,8 +33,10 @@ _JUNITS = (
 )
 
 
-class Maven(Runner):
+class Maven(BuiltIn):
+    profile = CATALOG["maven"]
     layout = JAVA
+    toolchain = toolchains.MAVEN
     compiles = True
     default_command = "mvn -B -o test"
     programs = ("mvn",)

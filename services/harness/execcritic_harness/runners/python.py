@@ -5,12 +5,13 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from importlib import resources
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from execcritic.git import patches
+from execcritic.runners.catalog import CATALOG
 from execcritic_harness.languages.layouts import PYTHON
 from execcritic_harness.runners.report import Record, Report
-from execcritic_harness.runners.runner import Invocation, Launch, Runner, command_line
+from execcritic_harness.runners.runner import BuiltIn, Invocation, Launch, command_line
 from execcritic_harness.sandbox.interface import EXCHANGE, REPO, Outcome
 
 _REPORTERS = {
@@ -36,7 +37,7 @@ def _module(path: str) -> str:
     return path.removeprefix("./").removesuffix(".py").replace("/", ".")
 
 
-class _Python(Runner):
+class _Python(BuiltIn):
     layout = PYTHON
     by_file = True
     quiet_canary = True
@@ -93,11 +94,15 @@ class _Python(Runner):
 
 
 class Pytest(_Python):
+    profile = CATALOG["pytest"]
     reporter = "pytest"
     default_command = "python -m pytest"
     programs: Sequence[str] = ("python -m pytest", "pytest", "py.test")
     flags = r"-[vqsxl]+|-r[a-zA-Z]+|--(verbose|quiet|no-header|disable-warnings)|-p=?no:cacheprovider"
     valued: Sequence[str] = ("--tb", "--color", "--capture", "-k")
+
+    def python_install(self) -> list[str]:
+        return ["{ python -c 'import pytest' 2>/dev/null || uv pip install pytest; }"]
 
     def of_test(self, test_id: str) -> list[str]:
         return [test_id]
@@ -119,6 +124,7 @@ class Pytest(_Python):
 
 
 class Unittest(_Python):
+    profile = CATALOG["unittest"]
     reporter = "unittest"
     default_command = "python -m unittest"
     programs: Sequence[str] = ("python -m unittest",)
@@ -146,17 +152,22 @@ class Unittest(_Python):
 
 
 class Django(Unittest):
+    profile = CATALOG["django"]
     reporter = "django"
     default_command = "python tests/runtests.py --settings=test_sqlite --parallel 1"
     programs = ("python tests/runtests.py", "tests/runtests.py", "python manage.py test")
     flags = r"--no-?input|--no-color|--parallel=1|--settings=test_sqlite|-v[0-3]"
     valued = ("-v", "--verbosity", "-k")
 
+    def command_for(self, repo: Path) -> str:
+        return "python manage.py test" if (repo / "manage.py").exists() else self.default_command
+
     def of_files(self, paths: Sequence[str]) -> list[str]:
         return super().of_files([path.removeprefix("tests/") for path in paths])
 
 
 class Sympy(Pytest):
+    profile = CATALOG["sympy"]
     reporter = "sympy"
     default_command = (
         'python -c "import sys, sympy; '
@@ -165,6 +176,9 @@ class Sympy(Pytest):
     programs = ("python bin/test", "bin/test")
     flags = r"-[vC]+|--(verbose|no-colors|no-subprocess|no-cache)"
     valued = ("-k",)
+
+    def python_install(self) -> list[str]:
+        return []
 
     def of_test(self, test_id: str) -> list[str]:
         return [test_id.partition("::")[0]]

@@ -31,6 +31,8 @@ class Failure(BaseModel):
 
 
 class Record(BaseModel):
+    """One test's result, or an error outside any test."""
+
     kind: Literal["test", "collection", "setup", "crash", "flag"] = "test"
     id: Text = ""
     aliases: list[Text] = []
@@ -42,11 +44,13 @@ class Record(BaseModel):
 
 
 def worst(statuses: Iterable[Status]) -> Status:
-    """So that a later line cannot undo a failure."""
+    """Returns the worst status, so that a later line cannot undo a failure."""
     return max(statuses, key=_WORST_LAST.index, default="missing")
 
 
 class Report:
+    """One execution's results. A test with `canary` in its id is one that must fail, and is kept apart."""
+
     def __init__(self, records: Iterable[Record] = (), complete: bool = False, canary: str = "") -> None:
         self.complete = complete
         """The runner reached its end, and all that it wrote could be read."""
@@ -73,12 +77,12 @@ class Report:
 
     @property
     def canary_passed(self) -> bool:
-        """A test that must fail was reported as passed."""
+        """Whether a test that must fail was reported as passed."""
         return "passed" in self._canaries
 
     @property
-    def guarded(self) -> bool:
-        """The tests that must fail ran, and did."""
+    def canary_ran(self) -> bool:
+        """Whether the tests that must fail ran, and failed."""
         return bool(self._canaries) and self._canaries <= {"failed", "error", "xfailed"}
 
     @property
@@ -89,7 +93,7 @@ class Report:
         return self._tests.get(name.removeprefix("./")) or self._aliases.get(name, ())
 
     def ending_like(self, name: str) -> Sequence[str]:
-        """The ids whose last word is that of a name."""
+        """Returns the ids whose last word is that of a name."""
         return self._by_last_word.get("".join(name.split()[-1:]), ())
 
     @cached_property
@@ -103,7 +107,7 @@ class Report:
         return worst(record.status for record in self.records(name))
 
     def summary(self) -> str:
-        """Failures come last, because only the end may be shown."""
+        """Lists each result. Failures come last, because only the end may be shown."""
         records = sorted(
             (r for listed in self._tests.values() for r in listed), key=lambda r: bool(r.failure)
         )

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from execcritic.runners.catalog import Profile
+from execcritic_harness.environments.toolchains import Toolchain
 from execcritic_harness.languages.layouts import Layout
 from execcritic_harness.runners.report import Failure, Record, Report
 from execcritic_harness.sandbox.interface import EXCHANGE, REPO, Outcome
@@ -22,6 +24,7 @@ class Invocation:
     """One execution, as planned outside the sandbox."""
 
     words: Sequence[str]
+    """The test command."""
     test_files: Sequence[str]
     """What the test patch changes."""
     base: Path
@@ -29,21 +32,31 @@ class Invocation:
     canary: str
     """A random word in the name of each test that is added to the run and must fail."""
     key: str
+    """A random secret with which a reporter can sign what it writes."""
     source: bytes = b""
     """The patch under test."""
 
 
 @dataclass(frozen=True)
 class Launch:
+    """How to start one execution."""
+
     script: str
-    """It leaves its results in REPORT."""
+    """Bash, run in the repository's root. It leaves its results in REPORT."""
     env: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, bytes] = field(default_factory=dict)
+    """Put in EXCHANGE, by name."""
 
 
 class Runner(ABC):
+    """Starts a task's tests, and reads a result for each. It runs in the harness, outside the sandbox."""
+
     layout: Layout
+    profile = Profile()
+    toolchain: Toolchain | None = None
+    """None for a Python project, whose install is inferred from its files."""
     default_command = ""
+    """The test command of a task that gives none."""
     programs: Sequence[str] = ()
     """Other ways to call it, beside the task's own command."""
     flags = "(?!)"
@@ -56,30 +69,45 @@ class Runner(ABC):
     """Whether it builds what it tests."""
     quiet_canary = False
     """Whether the canary leaves no trace on the console."""
+    unreadable: tuple[type[Exception], ...] = (ValueError,)
+    """What `read` raises for a report that makes no sense, which is a FAIL. Any other error masks."""
 
     @abstractmethod
-    def launch(self, run: Invocation) -> Launch: ...
+    def launch(self, run: Invocation) -> Launch:
+        """Returns a script that adds the canary, runs `run.words`, and leaves the results in REPORT."""
 
     @abstractmethod
     def read(self, data: bytes, outcome: Outcome, run: Invocation) -> Report:
-        """May raise ValueError, LookupError, TypeError and their like for a report that makes no sense."""
+        """Parses what the script left in REPORT. The code under test could have written any of it."""
+
+    def toolchains(self, repo: Path) -> Sequence[Toolchain]:
+        """Returns what this repository needs beside Python."""
+        return [self.toolchain] if self.toolchain else []
+
+    def command_for(self, repo: Path) -> str:
+        """Returns the test command of a task that gives none."""
+        return self.default_command
+
+    def python_install(self) -> list[str]:
+        """Returns shell commands that end a Python project's inferred install."""
+        return []
 
     def of_files(self, paths: Sequence[str]) -> list[str]:
-        """Arguments that run the tests in these files, and perhaps more."""
+        """Returns arguments that run the tests in these files, and perhaps more."""
         return []
 
     def of_test(self, test_id: str) -> list[str]:
-        """Arguments that run this test, and as few others as can be."""
+        """Returns arguments that run this test, and as few others as can be."""
         return []
 
     def of_hidden(
         self, names: Sequence[str], paths: Sequence[str], exists: Callable[[str], bool]
     ) -> list[str]:
-        """Arguments that run the tests that a data set lists, given its test patch's files."""
+        """Returns arguments that run the tests that a data set lists, given its test patch's files."""
         return self.of_files(paths)
 
     def find(self, name: str, report: Report) -> Sequence[Record]:
-        """The tests that a data set means by a name that is not one of theirs."""
+        """Finds the tests that a data set means by a name that is not one of theirs."""
         return ()
 
     def is_debris(self, name: str, gold: Report, exists: Callable[[str], bool]) -> bool:
@@ -87,16 +115,23 @@ class Runner(ABC):
         return not re.search(r"[^\W\d]{2}", name)
 
     def selects(self, selector: str, test_id: str) -> bool:
-        """Where the two cannot be compared, the report shows whether the test ran."""
+        """Whether an argument of a command can select this test. If in doubt, the report will show."""
         return True
 
 
+class BuiltIn(Runner):
+    """A runner of ours. Its parser is fuzzed, so any error in it is put down to the report."""
+
+    unreadable = (ValueError, LookupError, TypeError, AttributeError, SyntaxError, RecursionError)
+
+
 def command_line(words: Sequence[str]) -> str:
+    """Quotes a command for the shell. It may start with variables."""
     return f"env -- {shlex.join(words)}"
 
 
 def append_to(paths: Sequence[str], holding: str, name: str) -> str:
-    """Shell that appends a file in EXCHANGE to each of the paths that matches a pattern."""
+    """Returns shell that appends a file in EXCHANGE to each of the paths that matches a pattern."""
     return "".join(
         f"grep -qsE {shlex.quote(holding)} {path} && cat {EXCHANGE}/{name} >> {path}\n"
         for path in (shlex.quote(f"./{path}") for path in paths)
@@ -116,7 +151,7 @@ def absolute(path: str) -> str:
 
 
 def build_errors(console: str) -> list[Record]:
-    """A compiler's errors, without the lines of source that it quotes. They explain, and decide nothing."""
+    """Finds a compiler's errors, without the source that it quotes. They explain, and decide nothing."""
     found = {
         (message, absolute(path), int(line)): None
         for path, line, message in _DIAGNOSTIC.findall(console)

@@ -5,6 +5,7 @@ import shlex
 import tarfile
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from execcritic_harness.sandbox.interface import Image, Job, env_of, script_of
 
@@ -17,17 +18,25 @@ UNNAMED_KB = r"""find /proc/[0-9]*/fd -lname '* (deleted)' ! -lname '/memfd:*' !
 """Prints the kilobytes in the nameless files that its user holds open, which no folder's size counts."""
 
 
+@dataclass(frozen=True)
+class RegistryImage(Image):
+    """An image that containers are started from."""
+
+    reference: str = ""
+    """Its name or id."""
+
+
 def exports(env: Mapping[str, str]) -> str:
     return f"export {shlex.join(f'{name}={value}' for name, value in env.items())}"
 
 
 def whole_script(job: Job, image: Image) -> str:
-    """For a shell that starts with no variables."""
+    """Returns a job's script with its variables, for a shell that starts with none."""
     return f"{exports(env_of(job, image))}; {script_of(job)}"
 
 
 def archive(entries: Mapping[str, bytes | None], owner: int) -> bytes:
-    """A tar to unpack at the root. None makes a folder."""
+    """Makes a tar to unpack at the root. None makes a folder."""
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
         for path, data in entries.items():
             member = tarfile.TarInfo(path.lstrip("/"))

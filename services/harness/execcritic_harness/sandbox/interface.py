@@ -1,12 +1,11 @@
-"""What the harness needs from a sandbox back end."""
+"""Jobs, the workspaces that they run in, and the paths that they see."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
-from execcritic.errors import OperationalError
-from execcritic.v1.tasks_pb2 import Recipe
+from execcritic.errors import InputError, OperationalError
 
 # Where things are, seen from inside.
 REPO = "/testbed"
@@ -37,17 +36,12 @@ class SandboxError(OperationalError):
 
 @dataclass(frozen=True)
 class Image:
-    """A built environment."""
+    """Where a built Base is kept. A back end adds its own fields in a subclass, and they are kept as JSON."""
 
     folder: Path
-    """On the host. Under bubblewrap it holds `repo`, `venv` and any `caches`; under Docker, only `repo`."""
+    """On the harness's machine. It holds Base's files in `repo`, and whatever else the back end keeps."""
     env: Mapping[str, str] = field(default_factory=dict)
-    tools: Sequence[Path] = ()
-    """For bubblewrap: what it shows of the host beside /usr."""
-    hidden: Sequence[Path] = ()
-    """For bubblewrap: folders among those that it shows as empty."""
-    reference: str = ""
-    """For Docker: the image's id."""
+    """Variables for every job that is not trusted."""
 
     @property
     def repo(self) -> Path:
@@ -55,39 +49,9 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Project:
-    """A Python package of the repository's, installed in place."""
-
-    name: str
-    version: str
-    folder: str
-    requires: Sequence[str]
-    plugins: Sequence[str]
-    """Its entry points for pytest."""
-    develop: bool
-    """Whether `setup.py develop` installed it."""
-    native: Sequence[str]
-    """The extension modules that were built among its sources."""
-
-
-@dataclass(frozen=True)
-class Environment:
-    image: Image
-    recipe: Recipe
-    """With what was inferred filled in."""
-    given: Recipe = field(default_factory=Recipe)
-    tree: str = ""
-    """The git tree of Base."""
-    stray_objects: int = 0
-    products: Sequence[str] = ()
-    """Some of what the install left in the repository, apart from dependencies."""
-    projects: Sequence[Project] = ()
-    online: bool = False
-    """Whether the package index answered when Base was built."""
-
-
-@dataclass(frozen=True)
 class Job:
+    """One script to run in a workspace."""
+
     script: str
     """Bash, run in the repository's root with nothing on its input."""
     seconds: float
@@ -102,46 +66,47 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a job ended."""
+
     exit_code: int | None
     """None when a limit stopped the job."""
     limit: str
+    """That limit: time, memory, processes, disk or output."""
     output: str
+    """Its standard output and error, together."""
     seconds: float
     files: Mapping[str, bytes] = field(default_factory=dict)
 
 
 def script_of(job: Job) -> str:
+    """Returns the whole script that a back end gives to bash."""
     return f"umask 022; [ -x {REPO} ] || chmod u+rwx {REPO}; cd {REPO} || exit; {job.script}\n"
 
 
 def env_of(job: Job, image: Image) -> dict[str, str]:
+    """Returns all the variables that a job may see."""
     return {**ENV, **({} if job.trusted else image.env), **job.env}
 
 
-class Workspace(Protocol):
+class Workspace(ABC):
     """A private copy of Base and a scratch folder. Files last between jobs, and processes do not."""
 
-    async def run(self, job: Job) -> Outcome: ...
+    @abstractmethod
+    async def run(self, job: Job) -> Outcome:
+        """Runs a job offline, within the limits. Raises SandboxError only for a fault of the sandbox's."""
 
+    @abstractmethod
     async def fingerprint(self) -> str:
-        """Differs whenever a file in the repository may have changed."""
+        """Returns a text that differs whenever a file in the repository may have changed."""
 
-    async def close(self) -> None: ...
-
-
-@runtime_checkable
-class Layered(Protocol):
-    """A workspace that keeps its changes apart from Base, so that they can be found without a search."""
+    @abstractmethod
+    async def close(self) -> None:
+        """Frees the workspace. It may be called twice."""
 
     async def touched(self) -> set[str] | None:
-        """Paths among which are all files that differ from Base. None if a whole folder may."""
+        """Returns paths among which are all files that differ from Base, or None to have git search."""
+        return None
 
-
-class Sandbox(Protocol):
-    def workspace(self, image: Image) -> Workspace: ...
-
-    async def holds(self, image: Image) -> bool:
-        """Whether all that an image was built on is still there."""
-
-    async def discard(self, image: Image) -> None:
-        """Frees what an image takes outside its folder."""
+    def shell(self) -> int:
+        """Gives this process's terminal a shell in the workspace, and returns its exit status."""
+        raise InputError("this sandbox back end has no terminal. Give --command.")

@@ -15,11 +15,11 @@ from execcritic.private import make_own_folders, make_private
 from execcritic.settings import Settings
 from execcritic.text import printable
 from execcritic.v1.tasks_pb2 import Recipe
-from execcritic_harness.environments import inference
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.execution.executor import Executor
 from execcritic_harness.offline.mining.history import Commit, Dropped, History
 from execcritic_harness.offline.mining.miner import Miner, MiningPlan, Row
+from execcritic_harness.runners.registry import Runners
 from execcritic_harness.sandbox.locate import open_sandbox
 
 Outcomes = dict[str, Row | Dropped]
@@ -45,7 +45,7 @@ def mine_all(
 ) -> Mined:
     """Writes a task for each commit that makes one, and a reason for each other."""
     try:
-        inference.check(
+        Runners(settings.runners).check(
             Recipe(
                 runner=plan.environment.get("runner", ""),
                 test_command=plan.environment.get("test_command", ""),

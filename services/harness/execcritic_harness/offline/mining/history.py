@@ -5,14 +5,13 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from execcritic.errors import InputError
 from execcritic.git.run import GitError, git, git_text
 from execcritic.inputs.tasks import EnvironmentRow
-from execcritic_harness.languages import rust
-from execcritic_harness.languages.layouts import is_prose
+from execcritic_harness.execution.protection import matches
+from execcritic_harness.languages.layouts import Layout, is_prose
 
 _DIFF = ("diff-tree", "-r", "--no-renames", "--ignore-submodules")
 # Only a built Base settles which files are tests, so these two err towards building it.
@@ -55,7 +54,7 @@ class History:
             )
 
     def commits(self, revisions: Sequence[str], last: int) -> list[Commit]:
-        """Each range's, newest first. A merge stands for all that it brought in."""
+        """Lists each range's commits, newest first. A merge stands for all that it brought in."""
         found: dict[str, Commit] = {}
         # Given to git together, one range would exclude the commits of an older one.
         for revision in revisions:
@@ -67,14 +66,14 @@ class History:
         return list(found.values())
 
     def merged(self, commit: Commit) -> list[Commit]:
-        """What a merge brought in, oldest first."""
+        """Lists what a merge brought in, oldest first."""
         others = commit.parents[1:]
         return self._log("--reverse", "--no-merges", *others, f"^{commit.parents[0]}") if others else []
 
     def patch(self, commit: Commit) -> bytes:
         return git(self.root, *_DIFF, "-p", "--binary", commit.parents[0], commit.sha)
 
-    def screen(self, commit: Commit, environment: EnvironmentRow, max_lines: int) -> None:
+    def screen(self, commit: Commit, environment: EnvironmentRow, layout: Layout, max_lines: int) -> None:
         """Raises Dropped if the names and sizes of its changes show that it makes no task."""
         if not commit.parents:
             raise Dropped("it has no parent", "It is the first commit, or the clone is shallow.")
@@ -82,25 +81,29 @@ class History:
         changes = [os.fsdecode(entry).split("\t", 2) for entry in listed.split(b"\0") if entry]
         paths = [path for _, _, path in changes]
         if not any(
-            _MAYBE_TEST.search(p) or _among(p, environment.test_paths) or self._unit_tests_differ(commit, p)
+            _may_be_test(p, layout)
+            or matches(p, environment.test_paths)
+            or self._inline_tests_differ(commit, p, layout)
             for p in paths
         ):
             raise Dropped("it changes no tests")
         if all(
-            (_SURELY_TEST.search(p) or is_prose(p)) and not _among(p, environment.source_paths) for p in paths
+            (_SURELY_TEST.search(p) or is_prose(p)) and not matches(p, environment.source_paths)
+            for p in paths
         ):
             raise Dropped("it changes no source")
         lines = sum(int(count) for change in changes for count in change[:2] if count != "-")
         if lines > max_lines:
             raise Dropped("it is too large", f"It changes {lines} lines, and --max-lines is {max_lines}.")
 
-    def _unit_tests_differ(self, commit: Commit, path: str) -> bool:
-        def tests(sha: str) -> set[object]:
+    def _inline_tests_differ(self, commit: Commit, path: str, layout: Layout) -> bool:
+        def tests(sha: str) -> set[bytes]:
+            assert layout.inline_tests
             with contextlib.suppress(GitError):
-                return set(rust.tests_of(git(self.root, "cat-file", "blob", f"{sha}:{path}")))
+                return set(layout.inline_tests.tests_of(git(self.root, "cat-file", "blob", f"{sha}:{path}")))
             return set()
 
-        return path.endswith(".rs") and tests(commit.parents[0]) != tests(commit.sha)
+        return layout.has_inline_tests(path) and tests(commit.parents[0]) != tests(commit.sha)
 
     def _log(self, *arguments: str) -> list[Commit]:
         form = ("-z", "--no-show-signature", "--encoding=UTF-8", "--format=%H%n%P%n%cI%n%B")
@@ -109,5 +112,7 @@ class History:
         return [Commit(sha, parents.split(), date, message.strip()) for sha, parents, date, message in fields]
 
 
-def _among(path: str, globs: Sequence[str]) -> bool:
-    return any(fnmatchcase(path, glob) or path.startswith(glob.rstrip("/") + "/") for glob in globs)
+def _may_be_test(path: str, layout: Layout) -> bool:
+    file = PurePosixPath(path)
+    in_folder = any(folder.match(name) for folder in file.parents for name in layout.test_folders)
+    return bool(_MAYBE_TEST.search(path)) or in_folder or matches(file.name, layout.test_files)

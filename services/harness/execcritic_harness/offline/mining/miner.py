@@ -15,8 +15,10 @@ from execcritic.inputs.tasks import EnvironmentRow, TaskRow
 from execcritic.inputs.tracker import TrackerIssue
 from execcritic.logs.store import RolloutLog
 from execcritic.settings import Settings
+from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.execution.executor import Executor
+from execcritic_harness.languages.layouts import ANY
 from execcritic_harness.offline.mining.history import Commit, Dropped, History
 from execcritic_harness.offline.mining.parts import parts_of
 from execcritic_harness.offline.mining.statements import statement
@@ -43,7 +45,7 @@ class MiningPlan:
 
 
 def earlier_attempts(logs: Iterable[Path]) -> Attempts:
-    """Every round counts, since a patch that an agent went on to revise is a telling wrong one."""
+    """Collects the patch of every round, since one that an agent went on to revise is a telling miss."""
     found: defaultdict[str, dict[bytes, str]] = defaultdict(dict)
     for log in map(RolloutLog, logs):
         for state in (log.rollout(name).state for name in log.episode_ids()):
@@ -64,9 +66,12 @@ class Miner:
         self._notes = notes
 
     async def mine(self, commit: Commit) -> Row:
-        """Raises Dropped."""
+        """Returns the commit's task. Raises Dropped."""
         history, plan = self._history, self._plan
-        await asyncio.to_thread(history.screen, commit, EnvironmentRow(**plan.environment), plan.max_lines)
+        given, runners = EnvironmentRow(**plan.environment), self._executor.environments.runners
+        name = runners.named_by(Recipe(runner=given.runner, test_command=given.test_command))
+        layout = runners[name].layout if name else ANY
+        await asyncio.to_thread(history.screen, commit, given, layout, plan.max_lines)
         if not (issue := statement(commit, history.merged(commit), plan.tickets)):
             raise Dropped("it has no message")
         row = {

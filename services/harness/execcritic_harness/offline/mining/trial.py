@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from execcritic.git import patches
 from execcritic.v1.tasks_pb2 import Answers
+from execcritic_harness.environments.environment import Environment
 from execcritic_harness.execution.checkout import PatchError
 from execcritic_harness.execution.executor import Execution, Executor, retried
 from execcritic_harness.execution.protection import Protection
@@ -11,8 +12,6 @@ from execcritic_harness.judge.checking import check_task
 from execcritic_harness.judge.hidden import HiddenTests
 from execcritic_harness.languages.layouts import is_prose
 from execcritic_harness.offline.mining.history import Dropped
-from execcritic_harness.runners.commands import RUNNERS
-from execcritic_harness.sandbox.interface import Environment
 
 DETAIL_CHARS = 1000
 
@@ -22,10 +21,10 @@ class Trial:
         self._executor = executor
         self._environment = environment
         self._seconds = seconds
-        self._runner = RUNNERS[environment.recipe.runner]
+        self._runner = environment.runner
 
     async def verify(self, change: bytes, targets: Sequence[str], runs: int) -> tuple[Answers, bool]:
-        """The answers, and whether their tests load on Base. Raises Dropped."""
+        """Returns the answers, and whether their tests load on Base. Raises Dropped."""
         answers = await self._split(change)
         if targets:
             answers.test_targets[:] = targets
@@ -49,7 +48,7 @@ class Trial:
         return HiddenTests(self._executor, self._environment, answers, self._seconds)
 
     async def resolves(self, hidden: HiddenTests, patch: bytes) -> bool | None:
-        """None where a run says nothing of the patch: it is empty, does not apply, or meets a limit."""
+        """Grades a patch. None if it is empty, does not apply, or meets a limit."""
         try:
             source, _ = await retried(lambda: self._executor.source_of(self._environment, patch))
         except PatchError:
@@ -59,7 +58,7 @@ class Trial:
         return (await hidden.grade(source.patch)).resolved
 
     async def _split(self, change: bytes) -> Answers:
-        """Gold is what a repair agent may change. Rust's unit tests stay in it, for the judge to find."""
+        """Splits a commit into Gold and its tests. Inline tests stay in Gold, for the judge to find."""
         try:
             source, protected = await retried(lambda: self._executor.source_of(self._environment, change))
         except PatchError as error:

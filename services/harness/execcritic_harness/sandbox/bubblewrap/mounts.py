@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import uv
@@ -29,8 +30,18 @@ _ETC_ONLINE = ("hosts", "resolv.conf", "nsswitch.conf", "ssl/certs", "ssl/cert.p
 _ETC_ONLINE_TRUST = ("pki/tls/cert.pem", "pki/ca-trust/extracted", "ca-certificates/extracted")
 
 
-def system(image: Image, hidden: Iterable[Path]) -> list[str]:
-    """The host's programs and the image's tools, without any file of ExecCritic's."""
+@dataclass(frozen=True)
+class HostImage(Image):
+    """Its folder holds `repo`, `venv` and any `caches`."""
+
+    tools: Sequence[Path] = ()
+    """What is shown of the host beside /usr."""
+    hidden: Sequence[Path] = ()
+    """Folders among those that are shown as empty."""
+
+
+def system(image: HostImage, hidden: Iterable[Path]) -> list[str]:
+    """Shows the host's programs and the image's tools, without any file of ExecCritic's."""
     arguments = ["--ro-bind", "/usr", "/usr"]
     for name in ("/bin", "/sbin", "/lib", "/lib32", "/lib64"):
         link = os.path.islink(name)
@@ -61,7 +72,7 @@ def system(image: Image, hidden: Iterable[Path]) -> list[str]:
 
 
 def small_files(offline: bool) -> dict[str, str | bytes]:
-    """Bubblewrap reads the whole table of mounts for each one that it adds, so these are cheaper to copy."""
+    """Returns the files to copy in, which is cheaper than a mount for each."""
     paths = (Path("/etc", name) for name in _ETC_COPIED)
     copied = {str(path): path.read_bytes() for path in paths if os.access(path, os.R_OK)}
     return {**copied, **GENERATED_FILES, **(OFFLINE_HOSTS if offline else {})}

@@ -6,15 +6,21 @@ import os
 import pty
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
-from execcritic.errors import require_space
+from execcritic.errors import OperationalError, require_space
 from execcritic.files import remove
 from execcritic.settings import SandboxSettings, Settings
+from execcritic_harness.environments.environment import BuildRequest, Environment
 from execcritic_harness.sandbox import files, online
+from execcritic_harness.sandbox.backend import Sandbox
 from execcritic_harness.sandbox.bubblewrap import devices, mounts, seccomp
+from execcritic_harness.sandbox.bubblewrap.build import build_on_host
+from execcritic_harness.sandbox.bubblewrap.mounts import HostImage
+from execcritic_harness.sandbox.bubblewrap.program import cure, find_bubblewrap
 from execcritic_harness.sandbox.bubblewrap.supervisor import supervise
 from execcritic_harness.sandbox.interface import (
     BASE_GIT,
@@ -25,36 +31,66 @@ from execcritic_harness.sandbox.interface import (
     PRIVATE,
     REPO,
     VENV,
-    Image,
     Job,
     Outcome,
+    SandboxError,
+    Workspace,
     env_of,
     script_of,
 )
 from execcritic_harness.sandbox.owner_lock import OwnerLock
 from execcritic_harness.sandbox.relay import open_relay
 
+TURNS_A_CORE = 4
 
-class Bubblewrap:
+
+class Bubblewrap(Sandbox[HostImage]):
+    image_type = HostImage
+    checked = "bubblewrap ran a command on an overlay"
+
     def __init__(self, program: Path, settings: Settings) -> None:
+        self.concurrency = TURNS_A_CORE * settings.sandbox.parallel
         self._program = program
         self._settings = settings
         self._owner = OwnerLock(settings.home / "workspaces")
         self._systems: dict[tuple[Path | None, ...], list[str]] = {}
 
-    def close(self) -> None:
-        self._owner.close()
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, settings: Settings) -> AsyncIterator[Self]:
+        sandbox = cls(await find_bubblewrap(settings), settings)
+        with contextlib.closing(sandbox._owner):
+            await sandbox._probe()
+            yield sandbox
 
-    def workspace(self, image: Image) -> "BubblewrapWorkspace":
+    async def _probe(self) -> None:
+        with tempfile.TemporaryDirectory(dir=self._settings.home) as empty:
+            image = HostImage(Path(empty))
+            image.repo.mkdir()
+            workspace = BubblewrapWorkspace(self, image, self._folder())
+            try:
+                script = "touch probe; for p in git patch; do command -v $p >/dev/null || echo $p; done"
+                outcome = await workspace.run(Job(script, seconds=60))
+            except SandboxError as error:
+                raise OperationalError(
+                    f"no sandbox: {error}. {cure(self._program, self._settings)}"
+                ) from None
+            finally:
+                await workspace.close()
+        if outcome.output or outcome.limit:
+            lacks = " ".join(outcome.output.split()) or outcome.limit
+            raise OperationalError(f"the sandbox lacks: {lacks}. Install git and patch under /usr.")
+
+    def workspace(self, image: HostImage) -> "BubblewrapWorkspace":
         return BubblewrapWorkspace(self, image, self._folder())
 
-    async def discard(self, image: Image) -> None:
-        """Its folder holds all of it."""
-
-    async def holds(self, image: Image) -> bool:
+    async def holds(self, image: HostImage) -> bool:
         return all(map(os.path.exists, image.tools))
 
-    async def build(self, image: Image, job: Job) -> Outcome:
+    async def build(self, request: BuildRequest) -> Environment:
+        return await build_on_host(request, self._run_online)
+
+    async def _run_online(self, image: HostImage, job: Job) -> Outcome:
         """Runs a job that may write the image and use the network."""
         folder, parts = self._folder(), _parts(image)
         binds = [word for inside, part in parts.items() for word in ("--bind", str(part), inside)]
@@ -66,7 +102,7 @@ class Bubblewrap:
         finally:
             await asyncio.to_thread(remove, folder)
 
-    def _system(self, image: Image) -> list[str]:
+    def _system(self, image: HostImage) -> list[str]:
         key = (*image.tools, None, *image.hidden)
         if key not in self._systems:
             self._systems[key] = mounts.system(image, (self._settings.home, self._settings.cache))
@@ -80,7 +116,7 @@ class Bubblewrap:
 
     async def run(
         self,
-        image: Image,
+        image: HostImage,
         folder: Path,
         binds: Sequence[str],
         job: Job,
@@ -113,8 +149,8 @@ class Bubblewrap:
             require_space(*writable)
         return replace(outcome, files={name: data for name, data in found.items() if data is not None})
 
-    def enter(self, image: Image, folder: Path, binds: Sequence[str]) -> int:
-        """A person's shell, with no limits. It gets a terminal of its own, so it cannot type into theirs."""
+    def shell(self, image: HostImage, folder: Path, binds: Sequence[str]) -> int:
+        """Runs a person's shell, with no limits, on a terminal of its own so it cannot type into theirs."""
         columns, rows = shutil.get_terminal_size()
         env = {"TERM": os.environ.get("TERM", "dumb")}
         job = Job(rf"stty rows {rows} cols {columns}; PS1='sandbox:\w\$ ' exec bash --norc -i", 0, env)
@@ -128,12 +164,12 @@ class Bubblewrap:
     def command(
         self,
         stack: contextlib.ExitStack,
-        image: Image,
+        image: HostImage,
         folder: Path,
         binds: Sequence[str],
         job: Job,
     ) -> tuple[list[str], list[int]]:
-        """The start of bubblewrap's command line, and the open files that it needs."""
+        """Returns the start of bubblewrap's command line, and the open files that it needs."""
         generated = mounts.small_files(offline="--share-net" not in binds)
         generated["/run/command"] = script_of(job)
         data_files = {path: _unnamed_file(stack, text) for path, text in generated.items()}
@@ -158,8 +194,8 @@ class Bubblewrap:
         return [*before, str(self._program), "--args", str(listed)], [listed, syscalls, *data_files.values()]
 
 
-class BubblewrapWorkspace:
-    def __init__(self, sandbox: Bubblewrap, image: Image, folder: Path) -> None:
+class BubblewrapWorkspace(Workspace):
+    def __init__(self, sandbox: Bubblewrap, image: HostImage, folder: Path) -> None:
         self._sandbox = sandbox
         self._image = image
         self.folder = folder
@@ -174,8 +210,8 @@ class BubblewrapWorkspace:
         async with self._lock:
             return await self._sandbox.run(self._image, self.folder, binds, job, uppers)
 
-    def enter(self) -> int:
-        return self._sandbox.enter(self._image, self.folder, self.layers()[0])
+    def shell(self) -> int:
+        return self._sandbox.shell(self._image, self.folder, self.layers()[0])
 
     def layers(self) -> tuple[list[str], list[Path]]:
         binds, uppers = [], []
@@ -200,7 +236,7 @@ class BubblewrapWorkspace:
         await asyncio.to_thread(remove, self.folder)
 
 
-def _parts(image: Image) -> dict[str, Path]:
+def _parts(image: HostImage) -> dict[str, Path]:
     parts = {REPO: image.repo, VENV: image.folder / "venv", CACHES: image.folder / "caches"}
     return {inside: part for inside, part in parts.items() if part.exists()}
 

@@ -8,34 +8,57 @@ import asyncio
 import contextlib
 import math
 import time
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO
+from dataclasses import replace
+from typing import IO, Any, Self
 
 from execcritic.settings import SandboxSettings, Settings
+from execcritic_harness.environments import in_container, steps
+from execcritic_harness.environments.environment import BuildRequest, Environment
+from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.sandbox import online
-from execcritic_harness.sandbox.containers import SCRIPT_FILE, TRUSTED_GID, UNNAMED_KB, archive, whole_script
+from execcritic_harness.sandbox.backend import Sandbox
+from execcritic_harness.sandbox.containers import (
+    SCRIPT_FILE,
+    TRUSTED_GID,
+    UNNAMED_KB,
+    RegistryImage,
+    archive,
+    whole_script,
+)
 from execcritic_harness.sandbox.docker.engine import DEADLINE_FILE, Container, DockerEngine
 from execcritic_harness.sandbox.interface import (
     EXCHANGE,
     MAX_FETCH_BYTES,
     UID,
-    Image,
     Job,
     Outcome,
     SandboxError,
+    Workspace,
 )
 from execcritic_harness.sandbox.output import Output
 from execcritic_harness.sandbox.owner_lock import OwnerLock
 
 WATCH_SECONDS = 0.5
 GRACE_SECONDS = 60
+REPOSITORY = "execcritic-environment"
 
 
-class Docker:
+class Docker(Sandbox[RegistryImage]):
+    image_type = RegistryImage
+    checked = "Docker answers"
+
     def __init__(self, settings: Settings) -> None:
         self.engine = DockerEngine()
         self.limits = settings.sandbox
         self._owner = OwnerLock(settings.home / "containers", self.engine.evict)
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, settings: Settings) -> AsyncIterator[Self]:
+        with contextlib.closing(await asyncio.to_thread(cls, settings)) as sandbox:
+            yield sandbox
 
     def close(self) -> None:
         # What an engine that is gone still holds is removed at the next start.
@@ -43,23 +66,46 @@ class Docker:
             self._owner.close()
         self.engine.api.close()
 
-    def workspace(self, image: Image) -> "DockerWorkspace":
+    async def build(self, request: BuildRequest) -> Environment:
+        name = await in_container.choose_image(request)
+        config = await asyncio.to_thread(self._pull, name)
+        env = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+        stock = RegistryImage(request.folder, env, name)
+        workspace = DockerWorkspace(self, stock, building=True)
+        try:
+            built = await in_container.provision(workspace, request, stock, config.get("WorkingDir") or "")
+            hand_over = Job(in_container.HAND_OVER, self.limits.build_seconds)
+            await steps.succeed(workspace.run, "handing Base over", hand_over)
+            container = await workspace.container()
+            reference = await asyncio.to_thread(container.commit, REPOSITORY, request.folder.name)
+        finally:
+            await workspace.close()
+        return replace(built, image=RegistryImage(request.folder, built.image.env, reference))
+
+    def _pull(self, name: str) -> dict[str, Any]:
+        """Fetches an image unless the engine has it, and returns its configuration."""
+        found = self.engine.inspect(name)
+        if found is None and (failure := self.engine.pull(name)):
+            raise BuildError(f"cannot pull {name}: {failure}. Check the name, or `docker login`.")
+        return (found or self.engine.inspect(name) or {}).get("Config") or {}
+
+    def workspace(self, image: RegistryImage) -> "DockerWorkspace":
         return DockerWorkspace(self, image, building=False)
 
-    async def discard(self, image: Image) -> None:
+    async def discard(self, image: RegistryImage) -> None:
         await asyncio.to_thread(self.engine.remove_image, image.reference)
 
-    async def holds(self, image: Image) -> bool:
+    async def holds(self, image: RegistryImage) -> bool:
         return await asyncio.to_thread(self.engine.inspect, image.reference) is not None
 
-    def create(self, image: Image, limits: SandboxSettings, building: bool) -> Container:
+    def create(self, image: RegistryImage, limits: SandboxSettings, building: bool) -> Container:
         return self.engine.create(image.reference, self._owner.folder.name, limits, building)
 
 
-class DockerWorkspace:
-    """While `building`, jobs run as root, with the network and the image's own variables."""
+class DockerWorkspace(Workspace):
+    """A container. While `building`, jobs run as root, with the network and the image's own variables."""
 
-    def __init__(self, sandbox: Docker, image: Image, building: bool) -> None:
+    def __init__(self, sandbox: Docker, image: RegistryImage, building: bool) -> None:
         self._sandbox = sandbox
         self._image = image
         self._building = building
@@ -140,7 +186,7 @@ class DockerWorkspace:
         return ""
 
     def _disk_bytes(self, container: Container) -> int:
-        """Only the job's own user can see its open files."""
+        """Measures the container's files, and the nameless ones, which only the job's own user can see."""
         argv, said = ["/usr/bin/timeout", "-sKILL", "5", "/bin/bash", "-c", UNNAMED_KB], b""
         # The job may have used up its processes.
         with contextlib.suppress(SandboxError):
@@ -151,7 +197,7 @@ class DockerWorkspace:
     async def _watch(
         self, container: Container, command: str, reading: asyncio.Future[str], deadline: float
     ) -> tuple[str, int | None]:
-        """The limit that was met, or else the exit code. A job may close its output and run on."""
+        """Returns the limit that was met, or else the exit code. A job may close its output and run on."""
         measure_at = 0.0
         while (left := deadline - time.monotonic()) > 0:
             if reading.done():

@@ -3,29 +3,20 @@
 import io
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import IO
 
-from execcritic.settings import Settings
-from execcritic.v1.tasks_pb2 import Recipe
+from pydantic import BaseModel
+
 from execcritic_harness.environments import in_container, steps
+from execcritic_harness.environments.environment import BuildRequest, Environment
 from execcritic_harness.environments.sources import BuildError
-from execcritic_harness.environments.updates import Update
-from execcritic_harness.sandbox.interface import (
-    EXCHANGE,
-    REPO,
-    Environment,
-    Image,
-    Job,
-    Outcome,
-    SandboxError,
-)
+from execcritic_harness.sandbox.containers import RegistryImage
+from execcritic_harness.sandbox.interface import EXCHANGE, REPO, Job, Outcome, SandboxError
 from execcritic_harness.sandbox.kubernetes.calls import KEEP, FailedError, Files, call
 from execcritic_harness.sandbox.kubernetes.jobs import MEASURE, run_as_root
 from execcritic_harness.sandbox.kubernetes.pod import Pod, PullError
-from execcritic_harness.sandbox.kubernetes.sandbox import LAYER_FILE, SETUP_FILE, Setup
-from execcritic_harness.sandbox.kubernetes.sandbox import Kubernetes as Kubernetes
 
+LAYER_FILE, SETUP_FILE = "layer.tar", "setup.json"
 MAX_LAYER_BYTES = 4 << 30
 
 _INSPECT = """
@@ -60,7 +51,13 @@ tar -C / --numeric-owner -xpzf files.tar.gz
 """
 
 
-class _Yard:
+class Setup(BaseModel):
+    script: str
+    """Turns a new pod into Base, in a folder that holds the layer."""
+    disk_mb: int
+
+
+class _PodBuildContext:
     def __init__(self, pod: Pod) -> None:
         self._pod = pod
 
@@ -89,33 +86,30 @@ class _Yard:
         return True
 
 
-async def build(
-    sandbox: Kubernetes, recipe: Recipe, update: Update, folder: Path, settings: Settings
-) -> Environment:
-    name = await in_container.choose_image(recipe, folder, settings)
-    pod = sandbox.pod(sandbox.limits.for_builds())
+async def build_in_pod(request: BuildRequest, pod: Pod) -> Environment:
+    """Starts the pod, installs Base in it, and keeps what changed in the request's folder."""
+    name = await in_container.choose_image(request)
     try:
         await pod.start(name, base_mb=None)
-        built = await _build(
-            _Yard(pod), recipe, update, Image(folder, reference=name), settings.sandbox.build_seconds
-        )
+        built = await _build(_PodBuildContext(pod), request, RegistryImage(request.folder, reference=name))
     except PullError as error:
         raise BuildError(f"{error}. Check the name, and `image_pull_secrets`.") from None
     except FailedError as error:
         raise BuildError(f"cannot build in a pod of {name}: {error}") from None
     finally:
         await pod.remove()
-    return replace(built, image=replace(built.image, reference=pinned(name, pod.image_id)))
+    return replace(built, image=RegistryImage(request.folder, built.image.env, pinned(name, pod.image_id)))
 
 
 def pinned(name: str, image_id: str) -> str:
-    """The layer fits one image, and a tag can move. An image that was loaded onto the nodes has no digest."""
+    """Adds a pulled image's digest to its name, because the layer fits one image and a tag can move."""
     repository, _, digest = image_id.partition("@")
     pulled = digest and repository.rpartition("/")[2] == name.rpartition("/")[2].partition(":")[0]
     return f"{name}@{digest}" if pulled else name
 
 
-async def _build(context: _Yard, recipe: Recipe, update: Update, image: Image, seconds: int) -> Environment:
+async def _build(context: _PodBuildContext, request: BuildRequest, image: RegistryImage) -> Environment:
+    recipe, seconds = request.recipe, request.settings.sandbox.build_seconds
     workdir = os.fsdecode(await context.call(_INSPECT))
     # Each pod moves the repository for itself, which keeps what is installed inside it out of the layer.
     relocate = in_container.relocation(recipe.image, workdir)
@@ -125,7 +119,7 @@ async def _build(context: _Yard, recipe: Recipe, update: Update, image: Image, s
     ]
     await context.call(f"{_LIST}list > ../before")
     stock = replace(image, env=in_container.variables(listing))
-    built = await in_container.provision(context, recipe, update, stock, workdir, seconds)
+    built = await in_container.provision(context, request, stock, workdir)
     kilobytes = int(await context.call(_LIST + _PACK))
     with (image.folder / LAYER_FILE).open("wb") as layer:
         if not await context.take(f"{KEEP}/{LAYER_FILE}", layer, MAX_LAYER_BYTES):

@@ -9,25 +9,26 @@ import contextlib
 import io
 import time
 from collections.abc import AsyncIterator, Iterator
-
-from pydantic import BaseModel
+from typing import Self
 
 from execcritic.errors import OperationalError
 from execcritic.settings import SandboxSettings, Settings
+from execcritic_harness.environments.environment import BuildRequest, Environment
+from execcritic_harness.sandbox.backend import Sandbox
+from execcritic_harness.sandbox.containers import RegistryImage
 from execcritic_harness.sandbox.interface import (
-    Image,
     Job,
     Outcome,
     SandboxError,
+    Workspace,
 )
 from execcritic_harness.sandbox.kubernetes.api import KubernetesApi, RefusedError
+from execcritic_harness.sandbox.kubernetes.build import LAYER_FILE, SETUP_FILE, Setup, build_in_pod
 from execcritic_harness.sandbox.kubernetes.calls import FailedError, call
 from execcritic_harness.sandbox.kubernetes.jobs import MEASURE, run_as_agent
 from execcritic_harness.sandbox.kubernetes.owner_lease import OwnerLease
 from execcritic_harness.sandbox.kubernetes.pod import Pod
 from execcritic_harness.sandbox.kubernetes.spec import pod_spec
-
-LAYER_FILE, SETUP_FILE = "layer.tar", "setup.json"
 
 # A cluster accepts NetworkPolicies whether or not it enforces them, and may enforce one late.
 _REQUIRE_NO_NETWORK = r"""
@@ -41,36 +42,6 @@ while timeout 0.5 bash -c ': > "/dev/tcp/$0/$1"' "$(given HOST)" "$(given PORT)"
 done"""
 
 
-class Setup(BaseModel):
-    script: str
-    """Turns a new pod into Base, in a folder that holds the layer."""
-    disk_mb: int
-
-
-@contextlib.asynccontextmanager
-async def open_kubernetes(settings: Settings) -> AsyncIterator["Kubernetes"]:
-    limits = settings.sandbox
-    async with contextlib.aclosing(KubernetesApi(limits.kubernetes)) as api:
-        lease = OwnerLease(api, limits.kubernetes.sweep_seconds)
-        try:
-            await api.log_in()
-            with _unless_passing():
-                await api.request(
-                    "POST", "pods", pod_spec("probe", lease.owner, "probe", limits, 1), dryRun="All"
-                )
-            await lease.open()
-        except SandboxError as error:
-            raise OperationalError(
-                f"no sandbox: {error}. Check the `sandbox.kubernetes` settings, and that the namespace "
-                f"{limits.kubernetes.namespace} exists at the `baseline` level, "
-                "with rights to pods and leases."
-            ) from None
-        try:
-            yield Kubernetes(api, lease, limits)
-        finally:
-            await lease.close()
-
-
 @contextlib.contextmanager
 def _unless_passing() -> Iterator[None]:
     try:
@@ -80,27 +51,54 @@ def _unless_passing() -> Iterator[None]:
             raise
 
 
-class Kubernetes:
+class Kubernetes(Sandbox[RegistryImage]):
+    image_type = RegistryImage
+    checked = "Kubernetes accepts the sandbox's pod"
+
     def __init__(self, api: KubernetesApi, lease: OwnerLease, limits: SandboxSettings) -> None:
         self.limits = limits
         self._api = api
         self._lease = lease
 
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, settings: Settings) -> AsyncIterator[Self]:
+        limits = settings.sandbox
+        async with contextlib.aclosing(KubernetesApi(limits.kubernetes)) as api:
+            lease = OwnerLease(api, limits.kubernetes.sweep_seconds)
+            try:
+                await api.log_in()
+                with _unless_passing():
+                    await api.request(
+                        "POST", "pods", pod_spec("probe", lease.owner, "probe", limits, 1), dryRun="All"
+                    )
+                await lease.open()
+            except SandboxError as error:
+                raise OperationalError(
+                    f"no sandbox: {error}. Check the `sandbox.kubernetes` settings, and that the "
+                    f"namespace {limits.kubernetes.namespace} exists at the `baseline` level, "
+                    "with rights to pods and leases."
+                ) from None
+            try:
+                yield cls(api, lease, limits)
+            finally:
+                await lease.close()
+
+    async def build(self, request: BuildRequest) -> Environment:
+        return await build_in_pod(request, self.pod(self.limits.for_builds()))
+
     def pod(self, limits: SandboxSettings) -> Pod:
         return Pod(self._api, self._lease, limits)
 
-    def workspace(self, image: Image) -> "PodWorkspace":
+    def workspace(self, image: RegistryImage) -> "PodWorkspace":
         return PodWorkspace(self, image)
 
-    async def discard(self, image: Image) -> None:
-        """Its folder holds all of it."""
-
-    async def holds(self, image: Image) -> bool:
+    async def holds(self, image: RegistryImage) -> bool:
         return all((image.folder / name).exists() for name in (LAYER_FILE, SETUP_FILE))
 
 
-class PodWorkspace:
-    def __init__(self, sandbox: Kubernetes, image: Image) -> None:
+class PodWorkspace(Workspace):
+    def __init__(self, sandbox: Kubernetes, image: RegistryImage) -> None:
         self._sandbox = sandbox
         self._image = image
         self._pod: Pod | None = None
@@ -121,7 +119,7 @@ class PodWorkspace:
     async def run(self, job: Job) -> Outcome:
         async with self._lock:
             self._jobs += not job.trusted
-            pod, started = self._pod or await self._furnish(), time.monotonic()
+            pod, started = self._pod or await self._start_pod(), time.monotonic()
             if not self._fatal_limit:
                 try:
                     return await run_as_agent(pod, job, self._image, self._base_kb)
@@ -129,7 +127,7 @@ class PodWorkspace:
                     self._fatal_limit = await pod.fatal_limit(error)
             return Outcome(None, self._fatal_limit, "", time.monotonic() - started)
 
-    async def _furnish(self) -> Pod:
+    async def _start_pod(self) -> Pod:
         limits, folder = self._sandbox.limits, self._image.folder
         setup, pod = Setup.model_validate_json((folder / SETUP_FILE).read_bytes()), self._sandbox.pod(limits)
         check = _REQUIRE_NO_NETWORK if limits.kubernetes.check_network else ":"
