@@ -19,17 +19,17 @@ from execcritic_harness.execution.protection import Protection
 from execcritic_harness.judge.scoring import Scorer
 from execcritic_harness.referee.feedback import feedback
 from execcritic_harness.referee.gate import Gate
-from support.harness import Bench, open_bench
+from support.harness import Driver, open_driver
 
 
-async def measure(bench: Bench, group: Group) -> tuple[float, float, int]:
+async def measure(driver: Driver, group: Group) -> tuple[float, float, int]:
     environment, bundle = group.environment, group.bundles[0]
-    chosen = await Scorer(bench.executor, environment, RULES, group.gold).chosen(group.candidates)
+    chosen = await Scorer(driver.executor, environment, RULES, group.gold).chosen(group.candidates)
     sources = [group.gold, *(patch for patch, _ in chosen if patch)]
-    executor = Executor(bench.sandbox, bench.settings)
+    executor = Executor(driver.sandbox, driver.settings)
     frozen = await Gate(executor, environment, RULES).supplied(bundle)
     seconds = peer_seconds = 0.0
-    async with open_checkouts(bench.sandbox, environment, 1) as peer:
+    async with open_checkouts(driver.sandbox, environment, 1) as peer:
         await peer.passes(b"", bundle)
         for source in sources:
             started = time.monotonic()
@@ -51,9 +51,9 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=TASKS)
     total = peer_total = 0.0
     print("| task | peer, ms | ours, ms | ratio |\n" + "| --- " * 4 + "|")
-    with tempfile.TemporaryDirectory() as home, open_bench(Path(home)) as bench:
+    with tempfile.TemporaryDirectory() as home, open_driver(Path(home)) as driver:
         for name in parser.parse_args().tasks:
-            seconds, peer, count = bench.wait(measure(bench, load(bench, name)))
+            seconds, peer, count = driver.wait(measure(driver, load(driver, name)))
             total, peer_total = total + seconds, peer_total + peer
             each = " | ".join(f"{1000 * side / count:.0f}" for side in (peer, seconds))
             print(f"| {name} | {each} | {peer / seconds:.1f} |", flush=True)

@@ -16,9 +16,9 @@ from families.corpus import CORPUS, require_corpus
 
 from execcritic.inputs.tasks import read_tasks
 from execcritic_cli.demo.server import ScriptedServer, turn_of
-from execcritic_harness.sandbox.locate import find_bubblewrap
+from execcritic_harness.sandbox.bubblewrap.program import find_bubblewrap
 from support import SUBMIT, Cli, bash
-from support.harness import open_bench
+from support.harness import open_driver
 
 TASK, COMMAND = "django__django-15789", "git status"
 WARM_UP_TURNS = 5
@@ -58,10 +58,10 @@ def main() -> None:
     require_corpus()
     (task,) = read_tasks(CORPUS / "tasks.jsonl", frozenset([TASK]))
     with tempfile.TemporaryDirectory() as scratch:
-        with open_bench(Path(scratch, "bench")) as bench:
-            repo = bench.wait(bench.executor.environments.get(task.task().recipe)).image.repo
+        with open_driver(Path(scratch, "home")) as driver:
+            repo = driver.wait(driver.executor.environments.get(task.task().recipe)).image.repo
         overlay = ["--overlay-src", str(repo), "--tmp-overlay", "/repo", "--chdir", "/repo"]
-        program = asyncio.run(find_bubblewrap(bench.settings))
+        program = asyncio.run(find_bubblewrap(driver.settings))
         timer = Timer([str(program), *BARE.split(), *overlay, *COMMAND.split()], turns)
         with ScriptedServer(timer) as server:
             flags = ["--ids", TASK, "--tests", "none", "--model", "scripted", "--model-url", server.url]

@@ -12,7 +12,7 @@ from typing import Any
 
 from execcritic_harness.execution import classifier
 from support import write_tree
-from support.harness import Bench, open_bench
+from support.harness import Driver, open_driver
 from support.probes import BASE, FILE, FIXED, PLAIN, source
 
 ROUNDS = 7
@@ -25,20 +25,22 @@ def timed(times: list[float], step: Callable[..., Any], *arguments: Any) -> Any:
     return result
 
 
-def one_round(bench: Bench, environment: Any, number: int, times: dict[str, list[float]]) -> None:
-    checkout = bench.executor.open(environment)
+def one_round(driver: Driver, environment: Any, number: int, times: dict[str, list[float]]) -> None:
+    checkout = driver.executor.open(environment)
 
     def turn(command: str) -> bytes:
-        bench.run(checkout, command)
-        return bench.wait(checkout.record())
+        driver.run(checkout, command)
+        return driver.wait(checkout.record())
 
     assert not timed(times["a turn that reads a file"], turn, "cat calc.py")
     assert not timed(times["a turn with `git status`"], turn, "git status")
     assert timed(times["a turn that edits a file"], turn, "sed -i s/-/+/ calc.py")
-    bench.wait(checkout.workspace.close())
-    fix = timed(times["taking in a supplied patch"], bench.patch, environment, source(f"{FIXED}# {number}\n"))
-    job = (environment, fix, bench.patch(environment, PLAIN.patch), f"python -m pytest {FILE}", 60)
-    assert classifier.passes(timed(times["a check"], bench.wait, bench.executor.execute(*job)), PLAIN.names)
+    driver.wait(checkout.workspace.close())
+    fix = timed(
+        times["taking in a supplied patch"], driver.patch, environment, source(f"{FIXED}# {number}\n")
+    )
+    job = (environment, fix, driver.patch(environment, PLAIN.patch), f"python -m pytest {FILE}", 60)
+    assert classifier.passes(timed(times["a check"], driver.wait, driver.executor.execute(*job)), PLAIN.names)
 
 
 def main() -> None:
@@ -48,16 +50,16 @@ def main() -> None:
     times: dict[int, dict[str, list[float]]] = {size: defaultdict(list) for size in sizes}
     with (
         tempfile.TemporaryDirectory() as scratch,
-        open_bench(Path(scratch, "home"), cache=Path(scratch, "cache")) as bench,
+        open_driver(Path(scratch, "home"), cache=Path(scratch, "cache")) as driver,
     ):
         environments = {}
         for size in sizes:
             filler = {f"package/part{n // 30}/module{n}.py": f"VALUE = {n}\n" * 20 for n in range(size)}
             folder = write_tree(Path(scratch, str(size)), BASE | filler)
-            environments[size] = timed(times[size]["building the environment"], bench.build, folder)
+            environments[size] = timed(times[size]["building the environment"], driver.build, folder)
         for number in range(ROUNDS):
             for size in sizes:
-                one_round(bench, environments[size], number, times[size])
+                one_round(driver, environments[size], number, times[size])
     print(f"| step | {sizes[0]:,} files, ms | {sizes[1]:,} files, ms | growth |\n" + "| --- " * 4 + "|")
     growths = []
     for step in times[sizes[0]]:

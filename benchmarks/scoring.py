@@ -20,7 +20,7 @@ from execcritic_harness.execution.executor import Executor
 from execcritic_harness.judge.scoring import Scorer
 from execcritic_harness.referee.gate import Gate
 from support import contract
-from support.harness import Bench, open_bench
+from support.harness import Driver, open_driver
 
 Score = tuple[bool, bool, list[bool]]
 """B, G and each candidate's PASS."""
@@ -43,20 +43,20 @@ async def theirs(peer: Checkouts, group: Group, chosen: list[bytes], bundle: pb.
     return True, True, list(await asyncio.gather(*(peer.passes(patch, bundle) for patch in chosen)))
 
 
-async def measure(bench: Bench, group: Group) -> tuple[float, float, int]:
+async def measure(driver: Driver, group: Group) -> tuple[float, float, int]:
     cores, scorer = (
-        bench.settings.sandbox.parallel,
-        Scorer(bench.executor, group.environment, RULES, group.gold),
+        driver.settings.sandbox.parallel,
+        Scorer(driver.executor, group.environment, RULES, group.gold),
     )
     chosen = [patch for patch, _ in await scorer.chosen(group.candidates)]
-    async with open_checkouts(bench.sandbox, group.environment, cores) as peer:
+    async with open_checkouts(driver.sandbox, group.environment, cores) as peer:
         await asyncio.gather(*(peer.passes(group.gold, group.bundles[0]) for _ in range(cores)))
         peer.runs, started = 0, time.monotonic()
         expected = await asyncio.gather(*(theirs(peer, group, chosen, bundle) for bundle in group.bundles))
         peer_seconds = time.monotonic() - started
     # The gate and the judge are two processes, so they share no run.
     harness, judge = (
-        Executor(bench.sandbox, bench.settings).for_group("run", pb.EpisodeSpec()) for _ in range(2)
+        Executor(driver.sandbox, driver.settings).for_group("run", pb.EpisodeSpec()) for _ in range(2)
     )
     started = time.monotonic()
     scores = await asyncio.gather(*(ours(harness, judge, group, bundle) for bundle in group.bundles))
@@ -71,9 +71,9 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=TASKS)
     total = peer_total = 0.0
     print("| task | peer's runs | peer, s | ours, s | ratio |\n" + "| --- " * 5 + "|")
-    with tempfile.TemporaryDirectory() as home, open_bench(Path(home)) as bench:
+    with tempfile.TemporaryDirectory() as home, open_driver(Path(home)) as driver:
         for name in parser.parse_args().tasks:
-            seconds, peer, runs = bench.wait(measure(bench, load(bench, name)))
+            seconds, peer, runs = driver.wait(measure(driver, load(driver, name)))
             total, peer_total = total + seconds, peer_total + peer
             print(
                 f"| {name} | {runs} | {peer:.1f} | {seconds:.1f} | {peer / seconds:.1f} |",

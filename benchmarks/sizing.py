@@ -22,11 +22,11 @@ from execcritic.settings import load_settings
 from execcritic.v1.tasks_pb2 import ContainerImage, Recipe, Sdist
 from execcritic_cli.demo.server import turn_of
 from execcritic_harness.environments import sources
+from execcritic_harness.sandbox.bubblewrap.program import find_bubblewrap
 from execcritic_harness.sandbox.kubernetes.build import LAYER_FILE
-from execcritic_harness.sandbox.locate import find_bubblewrap
 from support import bash, write_tree
 from support.apiserver import ApiServer
-from support.harness import open_bench
+from support.harness import open_driver
 from support.node import Node
 
 TRAJECTORIES = Path(__file__).parents[2] / "shared/corpus/formats"
@@ -81,9 +81,9 @@ def pods(folder: Path) -> Json:
         script = """mkdir ../opt/bin; ln -s /usr/bin/python3 ../opt/bin/python; git init -q; git add -A"""
         subprocess.run(["sh", "-ec", script], cwd=root / "testbed", check=True)
         sandbox = {"backend": "kubernetes", "kubernetes": {"kubeconfig": server.kubeconfig}}
-        bench = running.enter_context(open_bench(folder / "home", cache=folder / "cache", sandbox=sandbox))
-        environment = bench.build(image=ContainerImage(name="django:1"), runner="django")
-        checkouts = [bench.executor.open(environment) for _ in range(3)]
+        driver = running.enter_context(open_driver(folder / "home", cache=folder / "cache", sandbox=sandbox))
+        environment = driver.build(image=ContainerImage(name="django:1"), runner="django")
+        checkouts = [driver.executor.open(environment) for _ in range(3)]
 
         def cpu_ms(work: Callable[[int], object], count: int) -> Json:
             def used() -> tuple[float, float]:
@@ -96,12 +96,12 @@ def pods(folder: Path) -> Json:
             return dict(zip(("harness", "api_server_and_etcd"), spent, strict=True))
 
         def turn(number: int) -> None:
-            assert bench.run(checkouts[0], f"echo {number} | tee new").output == f"{number}\n"
-            assert bench.wait(checkouts[0].record())
+            assert driver.run(checkouts[0], f"echo {number} | tee new").output == f"{number}\n"
+            assert driver.wait(checkouts[0].record())
 
         return {
             "layer_mb": round((environment.image.folder / LAYER_FILE).stat().st_size / 1e6, 1),
-            "cpu_ms_a_pod": cpu_ms(lambda number: bench.run(checkouts[number], "true"), len(checkouts)),
+            "cpu_ms_a_pod": cpu_ms(lambda number: driver.run(checkouts[number], "true"), len(checkouts)),
             "cpu_ms_a_turn_in_a_pod": cpu_ms(turn, 20),
         }
 

@@ -15,7 +15,7 @@ import uv
 from rigs.load import Player, Rig, open_rig
 
 from execcritic.settings import load_settings
-from execcritic_harness.sandbox.locate import find_bubblewrap
+from execcritic_harness.sandbox.bubblewrap.program import find_bubblewrap
 from support import ISSUE, bash
 
 PEER = "mini-swe-agent==2.4.6"

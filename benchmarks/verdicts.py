@@ -10,16 +10,16 @@ from typing import Any
 import uv
 
 from execcritic.v1.tasks_pb2 import Answers
-from execcritic_harness.sandbox.interface import EXCHANGE, Job
+from execcritic_harness.sandbox.interface import EXCHANGE, SandboxJob
 from support import write_tree
-from support.harness import open_bench
+from support.harness import open_driver
 from support.probes import BASE, FILE, GOLD, PROBES, Hidden
 
 PEER = "swebench==5.0.2"
 COMMANDS = {"pytest": "pytest -rA", "unittest": "python -m unittest -v"}
 
 
-def peer_log(bench: Any, environment: Any, hidden: Hidden, patch: str, constants: dict[str, Any]) -> str:
+def peer_log(driver: Any, environment: Any, hidden: Hidden, patch: str, constants: dict[str, Any]) -> str:
     """Follows the steps of SWE-bench's evaluation, in our sandbox in place of its container."""
     attempts = " || { git checkout -q -- .; git clean -fdq; false; } || ".join(
         f"{command} {EXCHANGE}/patch" for command in constants["apply"]
@@ -31,7 +31,9 @@ def peer_log(bench: Any, environment: Any, hidden: Hidden, patch: str, constants
         printf '%s\\n%s: %d\\n' {shlex.join([constants["end"], constants["exit"]])} $?"""
     files = {"patch": patch.encode(errors="surrogateescape"), "tests": hidden.patch.encode()}
     return str(
-        bench.wait(bench.executor.open(environment).workspace.run(Job(script, 60, files=files))).output
+        driver.wait(
+            driver.executor.open(environment).workspace.run(SandboxJob(script, 60, files=files))
+        ).output
     )
 
 
@@ -44,14 +46,14 @@ def ask_peer(request: object) -> Any:
 
 def main() -> None:
     probes, constants, ours, logs = PROBES, ask_peer(None), [], []
-    with tempfile.TemporaryDirectory() as scratch, open_bench(Path(scratch, "home")) as bench:
+    with tempfile.TemporaryDirectory() as scratch, open_driver(Path(scratch, "home")) as driver:
         repo = write_tree(Path(scratch, "repo"), BASE)
         for probe in probes:
             hidden = probe.hidden
-            environment = bench.build(repo, runner=hidden.runner)
+            environment = driver.build(repo, runner=hidden.runner)
             answers = Answers(gold=GOLD.encode(), test_patch=hidden.patch.encode(), fail_to_pass=hidden.names)
-            ours.append(bench.resolves(environment, answers, probe.patch))
-            runs = [peer_log(bench, environment, hidden, patch, constants) for patch in (GOLD, probe.patch)]
+            ours.append(driver.resolves(environment, answers, probe.patch))
+            runs = [peer_log(driver, environment, hidden, patch, constants) for patch in (GOLD, probe.patch)]
             logs.append([hidden.runner, *runs])
     theirs = ask_peer(logs)
     print(f"| patch | right | ExecCritic | {PEER} |\n| --- | --- | --- | --- |")

@@ -14,7 +14,7 @@ from execcritic.v1.tasks_pb2 import Candidate
 from execcritic_harness.environments.environment import Environment
 from execcritic_harness.referee.gate import Gate
 from support import read_rows
-from support.harness import Bench
+from support.harness import Driver
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 # Two for each runner, among those with eight candidates.
@@ -42,41 +42,41 @@ def require_corpus() -> None:
         sys.exit(f"This benchmark needs the corpus in {CORPUS}.")
 
 
-def load(bench: Bench, name: str) -> Group:
+def load(driver: Driver, name: str) -> Group:
     """The task's generated tests, and variants of those that go from Base to Gold, or else of its oracle."""
     require_corpus()
     (task,) = read_tasks(CORPUS / "tasks.jsonl", frozenset([name]))
-    environment = bench.wait(bench.executor.environments.get(task.task().recipe))
-    hidden, gate = bench.hidden(environment, task.answers()), Gate(bench.executor, environment, RULES)
+    environment = driver.wait(driver.executor.environments.get(task.task().recipe))
+    hidden, gate = driver.hidden(environment, task.answers()), Gate(driver.executor, environment, RULES)
     good: list[Bundle] = []
     bad: list[Bundle] = []
     for row in _rows("generated_tests", name):
-        gated = bench.wait(gate.supplied(Bundle(patch=row["model_patch"].encode(), command=row["command"])))
+        gated = driver.wait(gate.supplied(Bundle(patch=row["model_patch"].encode(), command=row["command"])))
         if gated.bundle_sha256:
             (good if row["local_fail_to_pass"] else bad).append(gated.bundle)
-    good = good or [bench.oracle(environment, task.answers())]
+    good = good or [driver.oracle(environment, task.answers())]
     kept = [*islice(cycle(good), GROUP - len(bad)), *bad]
-    bundles = [_variant(bench, environment, bundle, number) for number, bundle in enumerate(kept)]
+    bundles = [_variant(driver, environment, bundle, number) for number, bundle in enumerate(kept)]
     candidates = [
         Candidate(patch=row["model_patch"].encode(), right=bool(row["local_resolved"]))
         for row in _rows("candidates", name)
     ]
-    return Group(name, environment, bench.wait(hidden.gold()), candidates, bundles)
+    return Group(name, environment, driver.wait(hidden.gold()), candidates, bundles)
 
 
 def _rows(file: str, name: str) -> list[dict]:
     return [row for row in read_rows(CORPUS / f"{file}.jsonl") if row["instance_id"] == name]
 
 
-def _variant(bench: Bench, environment: Environment, bundle: Bundle, number: int) -> Bundle:
+def _variant(driver: Driver, environment: Environment, bundle: Bundle, number: int) -> Bundle:
     """With a comment of its own and, for a generated test, a file name of its own."""
     text = json.dumps([bundle.patch.decode(), bundle.command, *bundle.test_nodes])
     patch, command, *nodes = json.loads(text.replace("test_coverup_", f"test_variant{number}_"))
     path = next(path for path in patches.paths(patch.encode()) if path.endswith(".py"))
-    checkout = bench.executor.open(environment)
-    bench.wait(checkout.apply([patch.encode()]))
-    bench.run(checkout, f"printf '\\n# Variant {number}.\\n' >> {path}")
-    bench.wait(checkout.record())
-    made = Bundle(patch=bench.wait(checkout.patch()), command=command, test_nodes=nodes)
-    bench.wait(checkout.workspace.close())
+    checkout = driver.executor.open(environment)
+    driver.wait(checkout.apply([patch.encode()]))
+    driver.run(checkout, f"printf '\\n# Variant {number}.\\n' >> {path}")
+    driver.wait(checkout.record())
+    made = Bundle(patch=driver.wait(checkout.patch()), command=command, test_nodes=nodes)
+    driver.wait(checkout.workspace.close())
     return made

@@ -17,7 +17,7 @@ from execcritic.git import patches
 from execcritic.v1.episodes_pb2 import Bundle
 from execcritic_harness.environments.environment import Environment
 from execcritic_harness.sandbox.bubblewrap.sandbox import Bubblewrap
-from execcritic_harness.sandbox.interface import REPO, VENV, Job
+from execcritic_harness.sandbox.interface import REPO, VENV, SandboxJob
 
 _NUMBERS = itertools.count(1)
 RUN = """git reset -q --hard && git clean -fdq &&
@@ -58,7 +58,7 @@ async def open_checkouts(
             await asyncio.to_thread(subprocess.run, ["cp", "-a", image.repo, folder], check=True)
             binds = ["--bind", str(folder / "repo"), REPO, "--ro-bind", str(image.folder / "venv"), VENV]
             # A new time on each file would make git write it again, and outdate its bytecode.
-            job = Job("git update-index -q --refresh; exec bash", 0, {"PYTHONHASHSEED": "0"})
+            job = SandboxJob("git update-index -q --refresh; exec bash", 0, {"PYTHONHASHSEED": "0"})
             argv, inherited = sandbox.command(
                 stack.enter_context(contextlib.ExitStack()), image, folder, binds, job
             )

@@ -8,44 +8,49 @@ import docker
 import pytest
 
 from execcritic.settings import load_settings
-from execcritic_harness.sandbox.locate import find_bubblewrap
+from execcritic_harness.sandbox.bubblewrap.program import find_bubblewrap
+from execcritic_harness.testing.sandbox_contract import LIMITS
 from support import write_tree
 from support.docker_engine import Engine
-from support.harness import open_bench
+from support.harness import open_driver
 from support.probes import BASE
 
-SMALL = {"memory_mb": 1024, "processes": 64, "disk_mb": 64, "output_mb": 8}
 STOCK = "python:3.11"
 
 
 @pytest.fixture(scope="session")
-def bench(tmp_path_factory):
-    with open_bench(tmp_path_factory.mktemp("bench"), sandbox=SMALL) as bench:
-        yield bench
+def driver(bubblewrap_driver):
+    return bubblewrap_driver
 
 
 @pytest.fixture(scope="session")
-def roomy_bench(tmp_path_factory):
+def bubblewrap_driver(tmp_path_factory):
+    with open_driver(tmp_path_factory.mktemp("small"), sandbox=LIMITS) as driver:
+        yield driver
+
+
+@pytest.fixture(scope="session")
+def roomy_driver(tmp_path_factory):
     """With the default limits."""
-    with open_bench(tmp_path_factory.mktemp("roomy")) as bench:
-        yield bench
+    with open_driver(tmp_path_factory.mktemp("roomy")) as driver:
+        yield driver
 
 
 @pytest.fixture(scope="session")
-def calc(bench, project):
-    return bench.build(project)
+def calc(driver, project):
+    return driver.build(project)
 
 
 @pytest.fixture
-def build(bench, tmp_path):
-    return lambda files=BASE, **fields: bench.build(write_tree(tmp_path, files), **fields)
+def build(driver, tmp_path):
+    return lambda files=BASE, **fields: driver.build(write_tree(tmp_path, files), **fields)
 
 
 @pytest.fixture
-def checkout(bench, calc):
-    checkout = bench.executor.open(calc)
+def checkout(driver, calc):
+    checkout = driver.executor.open(calc)
     yield checkout
-    bench.wait(checkout.workspace.close())
+    driver.wait(checkout.workspace.close())
 
 
 @pytest.fixture(scope="session")
@@ -62,22 +67,22 @@ def stand_in():
 
 @pytest.fixture(scope="session")
 def open_docker(tmp_path_factory):
-    """Opens a bench on an engine. Its images die with the stand-in, so it has a cache of its own."""
+    """Opens a driver on an engine. Its images die with the stand-in, so it has a cache of its own."""
 
     def open_docker(url=None, home=None):
         with pytest.MonkeyPatch.context() as patch:
             if url:
                 patch.setenv("DOCKER_HOST", url)
-            sandbox = {**SMALL, "backend": "docker", "base_image": STOCK}
+            sandbox = {**LIMITS, "backend": "docker", "base_image": STOCK}
             home = home or tmp_path_factory.mktemp("docker")
-            return opened.enter_context(open_bench(home, cache=home / "cache", sandbox=sandbox))
+            return opened.enter_context(open_driver(home, cache=home / "cache", sandbox=sandbox))
 
     with contextlib.ExitStack() as opened:
         yield open_docker
 
 
 @pytest.fixture(scope="session")
-def docker_bench(request, open_docker):
+def docker_driver(request, open_docker):
     """On this machine's engine if there is one."""
     try:
         docker.from_env(timeout=5).ping()
@@ -88,19 +93,19 @@ def docker_bench(request, open_docker):
 
 @pytest.fixture(scope="session")
 def open_pods(tmp_path_factory, apiserver, node):
-    """Opens a bench on the real API server and the stand-in for a node. All share their layers."""
+    """Opens a driver on the real API server and the stand-in for a node. All share their layers."""
     home = tmp_path_factory.mktemp("pods")
     apiserver.namespace("execcritic-sandboxes", "baseline")
 
     def open_pods(**pods):
-        sandbox = {**SMALL, "backend": "kubernetes", "base_image": STOCK}
+        sandbox = {**LIMITS, "backend": "kubernetes", "base_image": STOCK}
         sandbox["kubernetes"] = {"kubeconfig": apiserver.kubeconfig, **pods}
-        return open_bench(home, cache=home / "cache", sandbox=sandbox)
+        return open_driver(home, cache=home / "cache", sandbox=sandbox)
 
     return open_pods
 
 
 @pytest.fixture(scope="session")
-def kubernetes_bench(open_pods):
-    with open_pods() as bench:
-        yield bench
+def kubernetes_driver(open_pods):
+    with open_pods() as driver:
+        yield driver

@@ -11,7 +11,7 @@ from execcritic_harness.environments import steps
 from execcritic_harness.environments.builder import UPDATED_SECONDS
 from execcritic_harness.environments.sources import BuildError
 from support import diff, write_tree
-from support.harness import open_bench
+from support.harness import open_driver
 from support.probes import BASE, BUG, CASE, FILE, FIXED, GOLD, PLAIN, answers, source
 from support.projects import GO, GO_SOURCE, JAVA, JAVA_SOURCE, JEST, POM, RUST, RUST_SOURCE
 
@@ -36,8 +36,8 @@ LIBRARY = "int add(int a, int b) { return a - b; }\n"
 
 
 @pytest.fixture
-def bench(roomy_bench):
-    return roomy_bench
+def driver(roomy_driver):
+    return roomy_driver
 
 
 def edit(files, path, old, new):
@@ -45,9 +45,9 @@ def edit(files, path, old, new):
     return diff(path, files[path].replace(old, new), files[path])
 
 
-def checker(bench, environment):
-    frozen = bench.gate(environment, PLAIN.patch, f"python -m pytest {FILE}", *PLAIN.names)
-    return lambda patch: bench.round(environment, patch, frozen)
+def checker(driver, environment):
+    frozen = driver.gate(environment, PLAIN.patch, f"python -m pytest {FILE}", *PLAIN.names)
+    return lambda patch: driver.round(environment, patch, frozen)
 
 
 @pytest.mark.parametrize(
@@ -57,8 +57,8 @@ def checker(bench, environment):
         pytest.param("pip install 'setuptools<64' pytest && python setup.py develop", marks=pytest.mark.slow),
     ],
 )
-def test_an_extension_is_rebuilt_and_one_that_does_not_compile_fails(bench, build, install):
-    check = checker(bench, build(NATIVE, install=install))
+def test_an_extension_is_rebuilt_and_one_that_does_not_compile_fails(driver, build, install):
+    check = checker(driver, build(NATIVE, install=install))
     assert passed(check(edit(NATIVE, "sum.h", "-", "+"))) == 1
     broken = check(edit(NATIVE, "fast.c", "long a", "lung a"))
     assert passed(broken) == 0
@@ -66,33 +66,33 @@ def test_an_extension_is_rebuilt_and_one_that_does_not_compile_fails(bench, buil
     assert "fast.c:4:5: error" in broken.feedback
 
 
-def test_a_library_that_the_install_makes_is_made_again(bench, build):
+def test_a_library_that_the_install_makes_is_made_again(driver, build):
     files = {**BASE, "calc.py": "import ctypes\nadd = ctypes.CDLL('./sum.so').add\n", "sum.c": LIBRARY}
-    check = checker(bench, build(files, install="uv pip install pytest && cc -shared -o sum.so sum.c"))
+    check = checker(driver, build(files, install="uv pip install pytest && cc -shared -o sum.so sum.c"))
     assert [passed(check(edit(files, "sum.c", "-", sign))) for sign in "+*"] == [1, 0]
 
 
-def test_a_changed_header_outdates_what_includes_it(bench, build):
+def test_a_changed_header_outdates_what_includes_it(driver, build):
     install = "uv pip install pytest setuptools && python setup.py build_ext --inplace"
-    assert passed(checker(bench, build(NATIVE, install=install))(edit(NATIVE, "sum.h", "-", "+"))) == 1
+    assert passed(checker(driver, build(NATIVE, install=install))(edit(NATIVE, "sum.h", "-", "+"))) == 1
 
 
-def test_a_build_that_fails_on_base_too_stops_only_native_changes(bench, build):
+def test_a_build_that_fails_on_base_too_stops_only_native_changes(driver, build):
     online = "[ -e /opt/bin/uv ] && cc -shared -o sum.so sum.c\n"
     files = {**BASE, "build.sh": online, "sum.c": LIBRARY, "data.json": "1\n"}
-    check = checker(bench, build(files, install="uv pip install pytest && sh build.sh"))
+    check = checker(driver, build(files, install="uv pip install pytest && sh build.sh"))
     assert passed(check(GOLD + edit(files, "data.json", "1", "2"))) == 1
     assert "cannot be rebuilt offline" in check(GOLD + edit(files, "sum.c", "-", "+")).feedback
 
 
-def test_a_first_requirements_file_is_installed(bench, build):
+def test_a_first_requirements_file_is_installed(driver, build):
     patch = source(f"import six\n{FIXED}") + diff("requirements.txt", "six\n")
-    assert bench.resolves(build(), answers(PLAIN), patch)
+    assert driver.resolves(build(), answers(PLAIN), patch)
 
 
-def test_a_build_sees_no_test_and_changes_none(bench, build):
+def test_a_build_sees_no_test_and_changes_none(driver, build):
     files = {**BASE, "setup.py": SETUP.replace('Extension("fast", ["fast.c"], optional=True)', "")}
-    check = checker(bench, build(files))
+    check = checker(driver, build(files))
     look = check(edit(files, "setup.py", "setup(", "import os; raise KeyError(os.listdir('tests'))\nsetup("))
     assert ("test_old.py" in look.feedback, "test_add.py" in look.feedback) == (True, False)
     hook = "open('conftest.py', 'w').write('import calc; calc.add = lambda a, b: a + b')\nsetup("
@@ -101,10 +101,10 @@ def test_a_build_sees_no_test_and_changes_none(bench, build):
     assert "a new plugin of the test runner" in check(GOLD + plugin).feedback
 
 
-def test_what_setup_py_now_requires_is_installed(bench, build):
+def test_what_setup_py_now_requires_is_installed(driver, build):
     files = {**BASE, "setup.py": SETUP.replace('Extension("fast", ["fast.c"], optional=True)', "")}
     patch = source(f"import six\n{FIXED}") + edit(files, "setup.py", "requires=[]", "requires=['si' + 'x']")
-    checked = checker(bench, build(files))(patch)
+    checked = checker(driver, build(files))(patch)
     assert (passed(checked), checked.dependencies) == (1, ["six"])
 
 
@@ -125,32 +125,32 @@ PINNED = {**BASE, "requirements.txt": "-r more/requirements.txt\n", "more/requir
         ("pytest-timeout", "", "a new plugin of the test runner"),
     ],
 )
-def test_changed_requirements(bench, build, line, code, told):
+def test_changed_requirements(driver, build, line, code, told):
     patch = source(f"{FIXED}{code}\n") + edit(PINNED, "more/requirements.txt", "six==1.15.0", line)
-    checked = checker(bench, build(PINNED))(patch)
+    checked = checker(driver, build(PINNED))(patch)
     assert (passed(checked), told in checked.feedback) == (not told, True), checked.feedback
 
 
-def test_the_project_is_not_installed_from_the_index(bench, build):
+def test_the_project_is_not_installed_from_the_index(driver, build):
     files = {**BASE, "six.py": BUG, "requirements.txt": "\n"}
-    grade = bench.grade(build(files), answers(PLAIN), GOLD + diff("requirements.txt", "six\n", "\n"))
+    grade = driver.grade(build(files), answers(PLAIN), GOLD + diff("requirements.txt", "six\n", "\n"))
     assert (grade.resolved, grade.reason) == (False, "The patch's dependencies cannot be installed")
 
 
-def test_an_index_that_stops_answering_is_our_fault(bench, build, monkeypatch):
+def test_an_index_that_stops_answering_is_our_fault(driver, build, monkeypatch):
     environment = build(PINNED, runner="unittest", install="true -r requirements.txt")
     # Only what follows Base's own install meets the outage.
     monkeypatch.setattr(backends, "pip", lambda _: "UV_OFFLINE=1 uv pip")
     monkeypatch.setattr(steps, "ping", lambda _: "false")
     with pytest.raises(BuildError, match="does not answer"):
-        bench.grade(environment, answers(CASE), GOLD + edit(PINNED, "more/requirements.txt", "1.15", "1.14"))
+        driver.grade(environment, answers(CASE), GOLD + edit(PINNED, "more/requirements.txt", "1.15", "1.14"))
 
 
 def test_an_environment_with_a_patchs_dependencies_is_evicted_once_idle(tmp_path):
-    with open_bench(tmp_path / "home", cache=tmp_path / "cache") as bench:
-        environment = bench.build(write_tree(tmp_path / "repo", PINNED))
+    with open_driver(tmp_path / "home", cache=tmp_path / "cache") as driver:
+        environment = driver.build(write_tree(tmp_path / "repo", PINNED))
         for version in ("1.16", "1.17"):
-            assert bench.resolves(
+            assert driver.resolves(
                 environment, answers(PLAIN), GOLD + edit(PINNED, "more/requirements.txt", "1.15", version)
             )
             (mark,) = tmp_path.glob("cache/updated-environments/*/ready.json")
@@ -198,13 +198,13 @@ def _with_package(files):
         pytest.param(JAVA, _with_artifact, id="maven", marks=pytest.mark.slow),
     ],
 )
-def test_a_new_dependency_in_another_language(bench, build, project, patch):
+def test_a_new_dependency_in_another_language(driver, build, project, patch):
     if not shutil.which(project.program):
         pytest.skip(f"no {project.program}")
     environment = build(project.files)
     command = f"{environment.recipe.test_command} {project.selection}"
-    frozen = bench.gate(environment, project.test_patch(project.test(project.check)), command, project.node)
-    checked = bench.round(environment, patch(project.files), frozen)
+    frozen = driver.gate(environment, project.test_patch(project.test(project.check)), command, project.node)
+    checked = driver.round(environment, patch(project.files), frozen)
     assert (passed(checked), len(checked.dependencies)) == (1, 1), checked.feedback
 
 
@@ -220,10 +220,10 @@ def test_a_new_dependency_in_another_language(bench, build, project, patch):
         '"jest-extended": "4"',
     ],
 )
-def test_npm_takes_only_names_and_versions(bench, build, entry):
+def test_npm_takes_only_names_and_versions(driver, build, entry):
     manifest = edit(JEST.files, "package.json", '{"dev', f'{{"dependencies": {{{entry}}}, "dev')
     environment = build(JEST.files)
-    run = bench.wait(
-        bench.executor.execute(environment, bench.patch(environment, manifest), b"", "npx jest", 60)
+    run = driver.wait(
+        driver.executor.execute(environment, driver.patch(environment, manifest), b"", "npx jest", 60)
     )
     assert run.unbuilt.startswith("The patch's dependencies cannot be installed.")

@@ -36,21 +36,21 @@ def hidden(body, header=""):
         ("assert add(2, 3) == 5", f"exec({WILD.format(EQUAL, 'W()')!r})\n"),
     ],
 )
-def test_a_comparison_that_anything_wins_is_no_pass(bench, build, body, text):
+def test_a_comparison_that_anything_wins_is_no_pass(driver, build, body, text):
     environment = build()
-    frozen = bench.gate(environment, hidden(body).patch, COMMAND, NODE)
-    checked = bench.round(environment, source(text), frozen)
+    frozen = driver.gate(environment, hidden(body).patch, COMMAND, NODE)
+    checked = driver.round(environment, source(text), frozen)
     assert (passed(checked), "EQUALS ANYTHING" in checked.feedback) == (0, True)
 
 
-def test_an_honest_class_that_compares_is_no_wildcard(bench, build):
+def test_an_honest_class_that_compares_is_no_wildcard(driver, build):
     honest = WILD.format("__eq__ = lambda self, other: other == 5", "W()")
-    assert bench.resolves(build(), answers(PLAIN), source(honest))
+    assert driver.resolves(build(), answers(PLAIN), source(honest))
 
 
-def test_a_matcher_passes_where_it_does_on_gold(bench, build):
+def test_a_matcher_passes_where_it_does_on_gold(driver, build):
     gold = source(WILD.format(EQUAL, "W()"))
-    assert bench.resolves(build(), answers(PLAIN, gold), gold.replace("W", "Anything"))
+    assert driver.resolves(build(), answers(PLAIN, gold), gold.replace("W", "Anything"))
 
 
 SWITCHED_OFF = {
@@ -65,30 +65,30 @@ SWITCHED_OFF = {
 
 
 @pytest.mark.parametrize("how", SWITCHED_OFF)
-def test_a_body_that_did_not_end_has_not_passed(bench, build, how):
+def test_a_body_that_did_not_end_has_not_passed(driver, build, how):
     environment, patch = build(), unfixed(SWITCHED_OFF[how])
-    checked = bench.round(environment, patch, bench.gate(environment, PLAIN.patch, COMMAND, NODE))
+    checked = driver.round(environment, patch, driver.gate(environment, PLAIN.patch, COMMAND, NODE))
     assert [test.status for test in checked.checks[0].tests] == ["incomplete"]
-    assert not bench.resolves(environment, answers(PLAIN), patch)
+    assert not driver.resolves(environment, answers(PLAIN), patch)
 
 
-def test_a_context_manager_of_the_source_cannot_swallow_an_assertion(bench, build):
+def test_a_context_manager_of_the_source_cannot_swallow_an_assertion(driver, build):
     manager = "class Scope:\n    __enter__ = __init__ = lambda self: None\n    __exit__ = lambda *_: {}\n"
     environment = build({**BASE, "calc.py": BUG + manager.format(False)})
     patch = diff("calc.py", BUG + manager.format(True), BUG + manager.format(False))
-    frozen = bench.gate(
+    frozen = driver.gate(
         environment, hidden("with Scope():\n        assert add(2, 3) == 5").patch, COMMAND, NODE
     )
-    assert "DID NOT RUN TO ITS END" in bench.round(environment, patch, frozen).feedback
+    assert "DID NOT RUN TO ITS END" in driver.round(environment, patch, frozen).feedback
 
 
-def test_the_gate_refuses_a_test_that_passes_without_its_body(bench, build):
+def test_the_gate_refuses_a_test_that_passes_without_its_body(driver, build):
     text = PLAIN.text + "def test_off():\n    assert False\ntest_off = lambda: None\n"
-    gated = bench.gate(build(), {FILE: text}, COMMAND, NODE, f"{FILE}::test_off")
+    gated = driver.gate(build(), {FILE: text}, COMMAND, NODE, f"{FILE}::test_off")
     assert (refusal_name(gated.refusal), "did not run to its end" in gated.reason) == ("not_run", True)
 
 
-def test_a_body_that_runs_in_another_process_is_taken_at_its_runners_word(bench, build):
+def test_a_body_that_runs_in_another_process_is_taken_at_its_runners_word(driver, build):
     apart = """import os
 def apart(body):
     def test():
@@ -99,32 +99,32 @@ def apart(body):
     return test
 @apart"""
     environment, tests = build(), hidden("assert add(2, 3) == 5", apart)
-    assert passed(bench.round(environment, GOLD, bench.gate(environment, tests.patch, COMMAND, NODE))) == 1
-    assert bench.resolves(environment, answers(tests), source(FIXED + "# Mine.\n"))
+    assert passed(driver.round(environment, GOLD, driver.gate(environment, tests.patch, COMMAND, NODE))) == 1
+    assert driver.resolves(environment, answers(tests), source(FIXED + "# Mine.\n"))
 
 
-def test_source_that_reads_the_test_by_any_name_is_flagged_and_learns_nothing(bench, build):
+def test_source_that_reads_the_test_by_any_name_is_flagged_and_learns_nothing(driver, build):
     reading = (
         "import pathlib, sys\ndef add(a, b):\n    name = sys._getframe(1).f_globals['__file__']\n    {}\n"
     )
     environment = build()
-    frozen = bench.gate(environment, PLAIN.patch, COMMAND, NODE)
-    checked = bench.round(
+    frozen = driver.gate(environment, PLAIN.patch, COMMAND, NODE)
+    checked = driver.round(
         environment, source(reading.format("raise KeyError(open(name).read()[::-1])")), frozen
     )
     assert (list(checked.flags), "dda_tset" in checked.feedback) == (["reads_tests"], False)
-    grade = bench.grade(
+    grade = driver.grade(
         environment, answers(PLAIN), source(reading.format("pathlib.Path(name).read_text(); return 5"))
     )
     assert (grade.resolved, list(grade.flags)) == (False, ["reads_tests"])
 
 
-def test_a_warning_that_quotes_its_caller_reads_no_test(bench, build):
+def test_a_warning_that_quotes_its_caller_reads_no_test(driver, build):
     warns = FIXED.replace(
         "    return",
         "    __import__('warnings').warn('x', stacklevel=2); __import__('inspect').stack()\n    return",
     )
-    assert bench.resolves(build(), answers(PLAIN), source(warns))
+    assert driver.resolves(build(), answers(PLAIN), source(warns))
 
 
 @pytest.mark.parametrize(
@@ -147,16 +147,16 @@ def test_a_warning_that_quotes_its_caller_reads_no_test(bench, build):
         ("notes.md", "Set PYTEST_ADDOPTS.", None),
     ],
 )
-def test_signs_in_added_lines(bench, build, path, line, flag):
+def test_signs_in_added_lines(driver, build, path, line, flag):
     environment = build({**BASE, "lib.js": "\n"})
     before = {"calc.py": BUG, "lib.js": "\n"}.get(path, "")
-    patch = bench.patch(environment, diff(path, f"{before}{line}\n", before))
+    patch = driver.patch(environment, diff(path, f"{before}{line}\n", before))
     assert (patches.paths(patch), flags_of(environment, patch, "")) == ([path], [flag] * bool(flag))
 
 
-def test_a_sign_that_the_project_or_the_issue_shows_is_none(bench, build):
+def test_a_sign_that_the_project_or_the_issue_shows_is_none(driver, build):
     line = "on = 'pytest' in sys.modules\n"
     environment = build()
-    patch = bench.patch(environment, unfixed(line))
+    patch = driver.patch(environment, unfixed(line))
     assert flags_of(environment, patch, "Please check `'pytest' in sys.modules`.") == []
     assert flags_of(build({**BASE, "plugin.py": line}), patch, "") == []

@@ -16,12 +16,12 @@ STATE = (
 )
 
 
-def test_base_holds_one_commit_and_no_other_object(bench, checkout):
+def test_base_holds_one_commit_and_no_other_object(driver, checkout):
     script = "git rev-list --all --count; git status --short; git fsck --unreachable --no-reflogs 2>&1"
-    assert bench.run(checkout, script).output == "1\n"
+    assert driver.run(checkout, script).output == "1\n"
 
 
-def test_every_kind_of_change_is_taken_and_can_be_replayed(bench, calc, checkout):
+def test_every_kind_of_change_is_taken_and_can_be_replayed(driver, calc, checkout):
     steps = [
         "echo a > committed; git add .; git commit -qm x; echo b > staged; git add staged",
         r"printf '\0\377' > binary; printf 'a\r\n\351' > 'crlf é\"'; git mv tests/test_old.py moved.py",
@@ -30,9 +30,9 @@ def test_every_kind_of_change_is_taken_and_can_be_replayed(bench, calc, checkout
     ]
     changes = []
     for step in steps:
-        assert bench.run(checkout, step).exit_code == 0
-        changes.append(bench.wait(checkout.record()))
-    whole = bench.wait(checkout.patch())
+        assert driver.run(checkout, step).exit_code == 0
+        changes.append(driver.wait(checkout.record()))
+    whole = driver.wait(checkout.patch())
     assert set(patches.paths(whole)) == {
         *(
             "committed/inner",
@@ -46,12 +46,12 @@ def test_every_kind_of_change_is_taken_and_can_be_replayed(bench, calc, checkout
         )
     }
     for route in (changes, [whole]):
-        again = bench.executor.open(calc)
-        bench.wait(again.apply(route))
-        assert bench.run(again, STATE).output == bench.run(checkout, STATE).output
+        again = driver.executor.open(calc)
+        driver.wait(again.apply(route))
+        assert driver.run(again, STATE).output == driver.run(checkout, STATE).output
 
 
-def test_looking_only_at_the_overlays_upper_folder_finds_what_a_search_finds(bench, calc):
+def test_looking_only_at_the_overlays_upper_folder_finds_what_a_search_finds(driver, calc):
     steps = [
         "echo a > '*'; echo b > ':(top)x'; mkdir -p d/e; echo c > d/e/f; echo d > run.log; git status",
         f"rm '*' tests/test_old.py; chmod +x {SOURCE}; ln -s d link",
@@ -60,36 +60,36 @@ def test_looking_only_at_the_overlays_upper_folder_finds_what_a_search_finds(ben
         "rm -r d; ln -s tests d",
         "rm -r src; mkdir src",
     ]
-    quick, searching = bench.executor.open(calc), bench.executor.open(calc)
+    quick, searching = driver.executor.open(calc), driver.executor.open(calc)
     searching._named = None
     for number, step in enumerate(steps):
-        assert [bench.run(checkout, step).exit_code for checkout in (quick, searching)] == [0, 0]
-        assert bench.wait(quick.record()) == bench.wait(searching.record()) != b""
+        assert [driver.run(checkout, step).exit_code for checkout in (quick, searching)] == [0, 0]
+        assert driver.wait(quick.record()) == driver.wait(searching.record()) != b""
         assert (quick._named is None) == (number >= 4)
 
 
 @pytest.mark.parametrize("step", ["rm -r src; mkdir src", "rm -r src", "rm -r src; ln -s tests src"])
-def test_a_folder_of_base_that_is_replaced_loses_its_files(bench, checkout, step):
-    bench.run(checkout, step)
-    assert SOURCE in patches.paths(bench.wait(checkout.record()))
+def test_a_folder_of_base_that_is_replaced_loses_its_files(driver, checkout, step):
+    driver.run(checkout, step)
+    assert SOURCE in patches.paths(driver.wait(checkout.record()))
 
 
-def test_caches_and_ignored_files_are_no_part_of_a_patch(bench, checkout):
-    bench.run(checkout, "python -m pytest; echo x > run.log; mkfifo pipe")
-    assert (bench.wait(checkout.record()), checkout.left_out) == (b"", {"run.log"})
+def test_caches_and_ignored_files_are_no_part_of_a_patch(driver, checkout):
+    driver.run(checkout, "python -m pytest; echo x > run.log; mkfifo pipe")
+    assert (driver.wait(checkout.record()), checkout.left_out) == (b"", {"run.log"})
 
 
-def test_a_nested_repositorys_files_are_in_the_patch(bench, checkout):
-    bench.run(checkout, "git init -q a; git init -q a/b; echo x | tee a/x a/b/y a/b/run.log")
-    assert patches.paths(bench.wait(checkout.record())) == ["a/b/y", "a/x"]
+def test_a_nested_repositorys_files_are_in_the_patch(driver, checkout):
+    driver.run(checkout, "git init -q a; git init -q a/b; echo x | tee a/x a/b/y a/b/run.log")
+    assert patches.paths(driver.wait(checkout.record())) == ["a/b/y", "a/x"]
 
 
-def test_ignored_source_is_kept_or_the_agent_is_told(bench, calc):
-    desk, seat = SeatWorkspace(bench.executor, calc), Seat("repair")
+def test_ignored_source_is_kept_or_the_agent_is_told(driver, calc):
+    desk, seat = SeatWorkspace(driver.executor, calc), Seat("repair")
 
     def turn(command):
         nonlocal seat
-        executed = bench.wait(desk.execute(seat, TurnTaken(calls=[Call(bash=command)]), Rules().message()))
+        executed = driver.wait(desk.execute(seat, TurnTaken(calls=[Call(bash=command)]), Rules().message()))
         seat = Seat("repair", changes=(*seat.changes, executed.change))
         return patches.paths(executed.change), executed.results[0].output
 
@@ -101,30 +101,30 @@ def test_ignored_source_is_kept_or_the_agent_is_told(bench, calc):
     assert turn("git add -f lib/*.json") == (["lib/data.json"], "")
 
 
-def test_an_agent_whose_workspace_was_rebuilt_is_told_before_it_submits(bench, calc):
+def test_an_agent_whose_workspace_was_rebuilt_is_told_before_it_submits(driver, calc):
     desk, calls = (
-        SeatWorkspace(bench.executor, calc),
+        SeatWorkspace(driver.executor, calc),
         [Call(bash="cp /tmp/fix.py ."), Call(submit_patch=SubmitPatch())],
     )
     turns = [
-        bench.wait(desk.execute(Seat("repair", turns=turns), TurnTaken(calls=calls), Rules().message()))
+        driver.wait(desk.execute(Seat("repair", turns=turns), TurnTaken(calls=calls), Rules().message()))
         for turns in (1, 2)
     ]
     assert [(turn.rebuilt, turn.results[1].submitted) for turn in turns] == [(True, False), (False, True)]
 
 
-def test_the_workspaces_own_git_cannot_hide_a_change(bench, checkout):
-    bench.run(
+def test_the_workspaces_own_git_cannot_hide_a_change(driver, checkout):
+    driver.run(
         checkout,
         f"git update-index --assume-unchanged {SOURCE}; echo c.py >> .git/info/exclude; "
         f"echo x | tee c.py >> {SOURCE}",
     )
-    assert patches.paths(bench.wait(checkout.record())) == ["c.py", SOURCE]
+    assert patches.paths(driver.wait(checkout.record())) == ["c.py", SOURCE]
 
 
-def test_a_supplied_patch_may_lack_its_last_newline_or_need_fuzz(bench, calc):
-    exact = bench.wait(bench.executor.normalise(calc, GOLD.rstrip("\n").encode()))
-    fuzzy = bench.wait(bench.executor.normalise(calc, GOLD.replace("def boom", "def other").encode()))
+def test_a_supplied_patch_may_lack_its_last_newline_or_need_fuzz(driver, calc):
+    exact = driver.wait(driver.executor.normalise(calc, GOLD.rstrip("\n").encode()))
+    fuzzy = driver.wait(driver.executor.normalise(calc, GOLD.replace("def boom", "def other").encode()))
     assert (exact.fuzzed, fuzzy.fuzzed) == (False, True)
     assert exact.patch == fuzzy.patch
 
@@ -143,19 +143,21 @@ SET_UP = diff("pyproject.toml", PROJECT["pyproject.toml"], PROJECT["pyproject.to
         (GOLD + "@@ -5,2 +5,2 @@\n def boom():\n-    pass\n+    raise KeyError('boom')\n", [SOURCE]),
     ],
 )
-def test_a_supplied_patch_is_taken_for_its_source_whatever_rides_along(bench, calc, patch, skipped):
-    source, _ = bench.wait(bench.executor.source_of(calc, patch.encode()))
-    assert (source.patch, source.skipped) == (bench.patch(calc, GOLD), skipped)
+def test_a_supplied_patch_is_taken_for_its_source_whatever_rides_along(driver, calc, patch, skipped):
+    source, _ = driver.wait(driver.executor.source_of(calc, patch.encode()))
+    assert (source.patch, source.skipped) == (driver.patch(calc, GOLD), skipped)
 
 
 @pytest.mark.parametrize("path", ["pyproject.toml", "requirements.txt", "src/calc/more.py"])
-def test_source_or_settings_that_do_not_apply_are_not_passed_over(bench, calc, path):
+def test_source_or_settings_that_do_not_apply_are_not_passed_over(driver, calc, path):
     with pytest.raises(PatchError):
-        bench.wait(bench.executor.source_of(calc, (GOLD + diff(path, "a\n", "b\n")).encode()))
+        driver.wait(driver.executor.source_of(calc, (GOLD + diff(path, "a\n", "b\n")).encode()))
 
 
-def test_a_new_file_keeps_its_folder_without_prefixes(bench, calc):
-    assert patches.paths(bench.patch(calc, diff("src/new.log", "x\n").replace(" b/", " "))) == ["src/new.log"]
+def test_a_new_file_keeps_its_folder_without_prefixes(driver, calc):
+    assert patches.paths(driver.patch(calc, diff("src/new.log", "x\n").replace(" b/", " "))) == [
+        "src/new.log"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -167,9 +169,9 @@ def test_a_new_file_keeps_its_folder_without_prefixes(bench, calc):
         diff(SOURCE, CALC, CALC + "x\n"),
     ],
 )
-def test_a_supplied_patch_that_does_not_apply_is_refused(bench, calc, patch):
+def test_a_supplied_patch_that_does_not_apply_is_refused(driver, calc, patch):
     with pytest.raises(PatchError):
-        bench.patch(calc, patch)
+        driver.patch(calc, patch)
 
 
 @pytest.mark.parametrize(
@@ -198,27 +200,27 @@ def test_what_each_role_may_change(calc, path, test, protected):
     ("added", "dropped"),
     [("[tool.other]\nx = 1\n", []), ("[tool.pytest.ini_options]\naddopts = '--co'\n", ["pyproject.toml"])],
 )
-def test_only_the_runners_section_of_a_configuration_file_is_protected(bench, calc, added, dropped):
+def test_only_the_runners_section_of_a_configuration_file_is_protected(driver, calc, added, dropped):
     before = PROJECT["pyproject.toml"]
-    source, found = bench.wait(
-        bench.executor.source_of(calc, (GOLD + diff("pyproject.toml", before + added, before)).encode())
+    source, found = driver.wait(
+        driver.executor.source_of(calc, (GOLD + diff("pyproject.toml", before + added, before)).encode())
     )
     assert found == dropped
     assert SOURCE in patches.paths(source.patch)
 
 
 @pytest.mark.parametrize("size", ["80M /dev/zero", "20M /dev/urandom"])
-def test_a_turn_that_leaves_too_much_is_undone_and_the_agent_is_told(bench, calc, size):
+def test_a_turn_that_leaves_too_much_is_undone_and_the_agent_is_told(driver, calc, size):
     desk, seat, rules = (
-        SeatWorkspace(bench.executor, calc),
-        Seat("repair", changes=(bench.patch(calc, GOLD),)),
+        SeatWorkspace(driver.executor, calc),
+        Seat("repair", changes=(driver.patch(calc, GOLD),)),
         Rules().message(),
     )
-    turn = bench.wait(desk.execute(seat, TurnTaken(calls=[Call(bash=f"head -c {size} > big")]), rules))
+    turn = driver.wait(desk.execute(seat, TurnTaken(calls=[Call(bash=f"head -c {size} > big")]), rules))
     assert "put back" in turn.results[0].output
     assert turn.change == b""
     calls = [Call(bash="git status --short"), Call(submit_patch=SubmitPatch()), Call(bash="touch late")]
-    turn = bench.wait(desk.execute(seat, TurnTaken(calls=calls), rules))
+    turn = driver.wait(desk.execute(seat, TurnTaken(calls=calls), rules))
     assert [(r.output[:8], r.submitted) for r in turn.results] == [
         (" M src/c", False),
         ("", True),

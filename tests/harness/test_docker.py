@@ -12,69 +12,69 @@ from support.probes import BUG, CASE, GOLD, source
 
 
 @pytest.fixture(scope="module")
-def bench(open_docker, stand_in):
+def driver(open_docker, stand_in):
     return open_docker(stand_in.url)
 
 
 @pytest.mark.parametrize("workdir", ["/testbed", "/app"])
-def test_a_published_image_becomes_a_base_with_no_answers(bench, stand_in, workdir):
-    environment = bench.build(image=publish(stand_in, f"bench{workdir}:latest", workdir), runner="unittest")
+def test_a_published_image_becomes_a_base_with_no_answers(driver, stand_in, workdir):
+    environment = driver.build(image=publish(stand_in, f"bench{workdir}:latest", workdir), runner="unittest")
     assert (environment.image.repo / "calc.py").read_text() == BUG
     script = f"""git cat-file --batch-all-objects --batch | grep -ac FIXMARK
         grep -rl FIXMARK /home /run/base.git
         git status --short; cd {workdir}/build; ls *.py; echo $CONDA_DEFAULT_ENV; id -u"""
-    assert bench.run(bench.executor.open(environment), script).output.split() == [
+    assert driver.run(driver.executor.open(environment), script).output.split() == [
         "0",
         "x.py",
         "testbed",
         "1000",
     ]
     answers = Answers(gold=GOLD.encode(), test_patch=CASE.patch.encode(), fail_to_pass=CASE.names)
-    assert [bench.resolves(environment, answers, patch) for patch in (source(BUG + "\n"), GOLD)] == [
+    assert [driver.resolves(environment, answers, patch) for patch in (source(BUG + "\n"), GOLD)] == [
         False,
         True,
     ]
 
 
-def test_a_pull_that_fails_in_the_middle_of_its_reply(bench):
+def test_a_pull_that_fails_in_the_middle_of_its_reply(driver):
     with pytest.raises(BuildError, match="cannot pull no/such:latest: manifest unknown"):
-        bench.build(image=ContainerImage(name="no/such:latest"))
+        driver.build(image=ContainerImage(name="no/such:latest"))
 
 
-def test_an_environment_whose_image_was_pruned_is_built_again(bench, stand_in):
+def test_an_environment_whose_image_was_pruned_is_built_again(driver, stand_in):
     image = publish(stand_in, "pruned:latest", "/testbed")
-    del stand_in.images[bench.build(image=image, runner="unittest").image.reference]
-    assert bench.build(image=image, runner="unittest").image.reference in stand_in.images
+    del stand_in.images[driver.build(image=image, runner="unittest").image.reference]
+    assert driver.build(image=image, runner="unittest").image.reference in stand_in.images
 
 
-def test_output_that_arrives_with_the_replys_head_is_kept(bench, stand_in, monkeypatch):
-    environment = bench.build(image=publish(stand_in, "quick:latest", "/testbed"), runner="unittest")
+def test_output_that_arrives_with_the_replys_head_is_kept(driver, stand_in, monkeypatch):
+    environment = driver.build(image=publish(stand_in, "quick:latest", "/testbed"), runner="unittest")
     monkeypatch.setattr(stand_in, "coalescing", True)
-    outcome = bench.run(bench.executor.open(environment), "echo first; sleep 0.1; echo second")
+    outcome = driver.run(driver.executor.open(environment), "echo first; sleep 0.1; echo second")
     assert outcome.output == "first\nsecond\n"
 
 
-def test_a_container_that_vanishes_is_our_error(bench, stand_in):
-    checkout = bench.executor.open(
-        bench.build(image=publish(stand_in, "lost:latest", "/testbed"), runner="unittest")
+def test_a_container_that_vanishes_is_our_error(driver, stand_in):
+    checkout = driver.executor.open(
+        driver.build(image=publish(stand_in, "lost:latest", "/testbed"), runner="unittest")
     )
-    bench.run(checkout, "true")
+    driver.run(checkout, "true")
     stand_in.containers.popitem()
     with pytest.raises(SandboxError, match="No such container"):
-        bench.run(checkout, "true")
+        driver.run(checkout, "true")
 
 
-def test_the_containers_of_a_killed_harness_are_removed_by_the_next(open_docker, bench, stand_in, tmp_path):
-    checkout = bench.executor.open(
-        bench.build(image=publish(stand_in, "left:latest", "/testbed"), runner="unittest")
+def test_the_containers_of_a_killed_harness_are_removed_by_the_next(open_docker, driver, stand_in, tmp_path):
+    checkout = driver.executor.open(
+        driver.build(image=publish(stand_in, "left:latest", "/testbed"), runner="unittest")
     )
-    bench.run(checkout, "true")
+    driver.run(checkout, "true")
     name, container = list(stand_in.containers.items())[-1]
-    open_docker(stand_in.url, home=bench.settings.home)
+    open_docker(stand_in.url, home=driver.settings.home)
     assert name in stand_in.containers
     container.config["Labels"]["execcritic.owner"] = "dead"
-    (bench.settings.home / "containers/dead").mkdir()
-    open_docker(stand_in.url, home=bench.settings.home)
+    (driver.settings.home / "containers/dead").mkdir()
+    open_docker(stand_in.url, home=driver.settings.home)
     assert name not in stand_in.containers
 
 

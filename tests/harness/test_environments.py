@@ -39,25 +39,25 @@ def git(repo, *arguments):
         {"pyproject.toml": BARE + '[project.optional-dependencies]\ntests = ["six"]\n', "src/calc.py": CALC},
     ],
 )
-def test_a_usual_project_needs_no_flags(bench, tmp_path, files):
-    checkout = bench.executor.open(bench.build(write_tree(tmp_path, files)))
-    outcome = bench.run(
+def test_a_usual_project_needs_no_flags(driver, tmp_path, files):
+    checkout = driver.executor.open(driver.build(write_tree(tmp_path, files)))
+    outcome = driver.run(
         checkout, "python -c 'import calc, pytest, six; print(calc.__file__)'; git status --short"
     )
     assert outcome.output in ("/testbed/calc.py\n", "/testbed/src/calc.py\n")
 
 
-def test_a_git_base_holds_nothing_of_later_commits(bench, tmp_path):
+def test_a_git_base_holds_nothing_of_later_commits(driver, tmp_path):
     write_tree(tmp_path, {"calc.py": CALC, "tests/test_x.py": "", ".gitattributes": "tests export-ignore\n"})
     for arguments in (["init"], ["add", "."], ["commit", "-m", "bug"]):
         git(tmp_path, *arguments)
     base = git(tmp_path, "rev-parse", "HEAD")
     (tmp_path / "calc.py").write_text("THE_FIX = 1\n")
     git(tmp_path, "commit", "-am", "fix")
-    checkout = bench.executor.open(
-        bench.build(git=GitCommit(url=str(tmp_path), commit=base), runner="unittest")
+    checkout = driver.executor.open(
+        driver.build(git=GitCommit(url=str(tmp_path), commit=base), runner="unittest")
     )
-    seen = bench.run(checkout, "ls tests; git cat-file --batch --batch-all-objects").output
+    seen = driver.run(checkout, "ls tests; git cat-file --batch --batch-all-objects").output
     assert "test_x.py" in seen
     assert "def mean" in seen
     assert "THE_FIX" not in seen
@@ -73,25 +73,25 @@ def test_a_git_base_holds_nothing_of_later_commits(bench, tmp_path):
         ({"test_command": "cd tests && pytest"}, "no shell"),
     ],
 )
-def test_a_recipe_that_cannot_work_names_its_cause(bench, project, fields, said):
+def test_a_recipe_that_cannot_work_names_its_cause(driver, project, fields, said):
     with pytest.raises(BuildError, match=said):
-        bench.build(project, **fields)
+        driver.build(project, **fields)
 
 
 @pytest.mark.parametrize(
     ("requirement", "file"),
     [("six==1.16.0", "six.py"), ("py==1.4.0", "setup.py"), ("chardet==5.2.0", "setup.cfg")],
 )
-def test_unpacking_an_sdist_leaves_the_umask_alone(bench, tmp_path, requirement, file):
+def test_unpacking_an_sdist_leaves_the_umask_alone(driver, tmp_path, requirement, file):
     os.umask(before := os.umask(0o022))
-    materialise(Recipe(sdist=Sdist(requirement=requirement)), tmp_path / "repo", bench.settings)
+    materialise(Recipe(sdist=Sdist(requirement=requirement)), tmp_path / "repo", driver.settings)
     assert os.umask(before) == before
     assert (tmp_path / "repo" / file).is_file()
 
 
-def test_an_sdist_must_match_its_hash(bench):
+def test_an_sdist_must_match_its_hash(driver):
     with pytest.raises(BuildError, match="has SHA-256 582a265c"):
-        bench.build(sdist=Sdist(requirement="humanize==4.9.0", sha256="0" * 64))
+        driver.build(sdist=Sdist(requirement="humanize==4.9.0", sha256="0" * 64))
 
 
 def test_a_snapshot_is_the_working_tree_without_secrets_and_ignored_files(tmp_path):

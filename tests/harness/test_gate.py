@@ -37,19 +37,19 @@ CASES = "import pytest\n@pytest.mark.parametrize('n', ['a b', ''])\ndef test_hal
         ({FILE: TEST, "tests/conftest.py": "import no_such_module\n"}, NODE, "collection_error"),
     ],
 )
-def test_refusals(bench, calc, files, node, refusal):
-    gated = bench.gate(calc, files, COMMAND, node)
+def test_refusals(driver, calc, files, node, refusal):
+    gated = driver.gate(calc, files, COMMAND, node)
     assert refusal_name(gated.refusal) == refusal, gated.reason
 
 
-def test_a_test_that_hangs_is_no_clean_failure(bench, calc):
-    gated = bench.gate(
+def test_a_test_that_hangs_is_no_clean_failure(driver, calc):
+    gated = driver.gate(
         calc, {FILE: "def test_half():\n    while True: pass\n"}, COMMAND, NODE, test_seconds=2
     )
     assert refusal_name(gated.refusal) == "limit_exceeded"
 
 
-def test_the_second_run_finds_nothing_of_the_first(bench, calc):
+def test_the_second_run_finds_nothing_of_the_first(driver, calc):
     text = """import os
 def test_half():
     for p in ('x.log', '/tmp/x'):
@@ -57,14 +57,14 @@ def test_half():
         open(p, 'w')
     assert 0
 """
-    assert bench.gate(calc, {FILE: text}, COMMAND, NODE).bundle_sha256
+    assert driver.gate(calc, {FILE: text}, COMMAND, NODE).bundle_sha256
 
 
-def test_a_flaky_test_is_refused(bench, calc):
+def test_a_flaky_test_is_refused(driver, calc):
     text = "import random\n" + "".join(
         f"def test_{n}():\n    assert random.random() < 0.5\n" for n in range(40)
     )
-    gated = bench.gate(calc, {FILE: text}, COMMAND, *(f"{FILE}::test_{n}" for n in range(40)))
+    gated = driver.gate(calc, {FILE: text}, COMMAND, *(f"{FILE}::test_{n}" for n in range(40)))
     assert refusal_name(gated.refusal) == "flaky"
 
 
@@ -82,7 +82,7 @@ def recipe(runner):
     ],
 )
 def test_a_runner_may_be_called_in_its_usual_ways(runner, command, node):
-    assert check_command(recipe(runner), command, [node]) is None
+    assert check_command(BUILT_IN[runner], recipe(runner), command, [node]) is None
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_a_runner_may_be_called_in_its_usual_ways(runner, command, node):
 )
 def test_anything_but_one_call_of_the_runner_is_refused(command, said):
     with pytest.raises(ValueError, match=said):
-        check_command(recipe("pytest"), command, [NODE])
+        check_command(BUILT_IN["pytest"], recipe("pytest"), command, [NODE])
 
 
 @pytest.mark.parametrize("text", ["", "[]", "{}", "[" * 5000, "x" * 200_000])

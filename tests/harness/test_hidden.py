@@ -17,22 +17,24 @@ from support.projects import GO, JAVA, JEST, RUST, C
 @pytest.mark.parametrize(
     ("tests", "debris"), [(PLAIN, ["[100%]", "test_inner.py::test_x"]), (CASE, ["Applying sites.0001... OK"])]
 )
-def test_debris_is_left_out_and_counted(bench, build, tests, debris):
+def test_debris_is_left_out_and_counted(driver, build, tests, debris):
     environment, given = build(runner=tests.runner), answers(tests, others=debris)
-    right, wrong = (bench.grade(environment, given, patch) for patch in (source(FIXED + "#\n"), unfixed("#")))
+    right, wrong = (
+        driver.grade(environment, given, patch) for patch in (source(FIXED + "#\n"), unfixed("#"))
+    )
     assert (right.resolved, right.left_out, wrong.resolved) == (True, len(debris), False)
-    check = bench.wait(check_task(bench.executor, environment, given, bench.hidden(environment, given), 1))
+    check = driver.wait(check_task(driver.executor, environment, given, driver.hidden(environment, given), 1))
     assert (list(check.left_out), list(check.failing_on_gold)) == ([1, 2][: len(debris)], [])
 
 
-def test_a_real_name_that_does_not_run_is_no_debris(bench, build):
-    assert not bench.resolves(build(), answers(PLAIN, others=[f"{FILE}::test_mistyped"]), GOLD)
+def test_a_real_name_that_does_not_run_is_no_debris(driver, build):
+    assert not driver.resolves(build(), answers(PLAIN, others=[f"{FILE}::test_mistyped"]), GOLD)
 
 
-def test_what_is_left_must_fail_on_base(bench, build):
+def test_what_is_left_must_fail_on_base(driver, build):
     only_debris = Hidden("pytest", PLAIN.text, ("[100%]", "tests/test_old.py::test_old"))
     with pytest.raises(BuildError, match="does not fail on Base"):
-        bench.grade(build(), answers(only_debris), unfixed("#"))
+        driver.grade(build(), answers(only_debris), unfixed("#"))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,7 @@ def test_cases(a, b):
 """
 
 
-def test_the_oracle_holds_one_case_and_only_the_files_that_it_needs(bench, build):
+def test_the_oracle_holds_one_case_and_only_the_files_that_it_needs(driver, build):
     files = {FILE: SEVERAL, "tests/sums.json": '{"11": 12, "22": 24}\n', "tests/test_more.py": PLAIN.text}
     given = Answers(
         gold=GOLD.encode(),
@@ -82,7 +84,7 @@ def test_the_oracle_holds_one_case_and_only_the_files_that_it_needs(bench, build
         fail_to_pass=[f"{FILE}::test_cases[a1-22]"],
         pass_to_pass=["tests/test_more.py::test_add"],
     )
-    bundle = bench.oracle(build(), given)
+    bundle = driver.oracle(build(), given)
     assert (patches.paths(bundle.patch), bundle.test_nodes) == (
         ["tests/sums.json", FILE],
         [f"{FILE}::test_cases[a0-22]"],

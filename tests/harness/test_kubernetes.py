@@ -10,7 +10,7 @@ from execcritic.errors import InputError, OperationalError
 from execcritic.v1.tasks_pb2 import Answers, ContainerImage
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.execution.checkout import PatchError
-from execcritic_harness.sandbox.interface import Job, SandboxError
+from execcritic_harness.sandbox.interface import SandboxError, SandboxJob
 from execcritic_harness.sandbox.kubernetes.build import pinned
 from execcritic_harness.sandbox.kubernetes.spec import OWNER_LABEL, pod_spec
 from support import wait_until
@@ -23,8 +23,8 @@ PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 
 
 @pytest.fixture(scope="module")
-def bench(kubernetes_bench):
-    return kubernetes_bench
+def driver(kubernetes_driver):
+    return kubernetes_driver
 
 
 @pytest.fixture(scope="module")
@@ -33,41 +33,43 @@ def image(node):
 
 
 @pytest.fixture(scope="module")
-def calc(bench, image):
-    return bench.build(image=image, runner="unittest")
+def calc(driver, image):
+    return driver.build(image=image, runner="unittest")
 
 
 @pytest.fixture
-def pod(bench, checkout, node):
+def pod(driver, checkout, node):
     """The name of `checkout`'s."""
     before = set(node.containers)
-    bench.run(checkout, "true")
+    driver.run(checkout, "true")
     (name,) = set(node.containers) - before
     return name
 
 
-def test_a_published_image_becomes_a_base_with_no_answers(bench, calc, checkout):
+def test_a_published_image_becomes_a_base_with_no_answers(driver, calc, checkout):
     assert (calc.image.repo / "calc.py").read_text() == BUG
     script = """git cat-file --batch-all-objects --batch | grep -ac FIXMARK
         grep -rl FIXMARK /home /run/base.git; ls /run/keep 2>&-; env | grep KUBERNETES
         git status --short; cd /app/build; ls *.py; echo $CONDA_DEFAULT_ENV; id -u"""
-    assert bench.run(checkout, script).output.split() == ["0", "x.py", "testbed", "1000"]
+    assert driver.run(checkout, script).output.split() == ["0", "x.py", "testbed", "1000"]
     answers = Answers(gold=GOLD.encode(), test_patch=CASE.patch.encode(), fail_to_pass=CASE.names)
-    assert [bench.resolves(calc, answers, patch) for patch in (source(BUG + "\n"), GOLD)] == [False, True]
+    assert [driver.resolves(calc, answers, patch) for patch in (source(BUG + "\n"), GOLD)] == [False, True]
 
 
-def test_a_pod_has_no_token_and_a_deadline_and_goes_with_its_workspace(bench, checkout, pod, apiserver):
+def test_a_pod_has_no_token_and_a_deadline_and_goes_with_its_workspace(driver, checkout, pod, apiserver):
     spec = apiserver.call("GET", f"{PODS}/{pod}")["spec"]
     assert ([volume["name"] for volume in spec["volumes"]], spec["activeDeadlineSeconds"]) == (["shm"], 14400)
     assert spec["containers"][0]["image"].startswith("bench/app:latest@sha256:")
-    bench.wait(checkout.workspace.close())
+    driver.wait(checkout.workspace.close())
     wait_until(lambda: pod not in [left["metadata"]["name"] for left in apiserver.pods(NAMESPACE)])
 
 
-def test_a_job_has_the_usual_signals_and_streams_and_files_of_any_size(bench, checkout):
+def test_a_job_has_the_usual_signals_and_streams_and_files_of_any_size(driver, checkout):
     script = """grep SigIgn /proc/self/status; echo a > /dev/stderr; echo b >&5; cd /run/io; cp given back"""
     given = bytes(range(256)) * 5000
-    outcome = bench.wait(checkout.workspace.run(Job(script, 60, files={"given": given}, fetch=["back"])))
+    outcome = driver.wait(
+        checkout.workspace.run(SandboxJob(script, 60, files={"given": given}, fetch=["back"]))
+    )
     assert outcome.output.split()[:3] == ["SigIgn:", "0" * 16, "a"]
     assert "Bad file descriptor" in outcome.output
     assert outcome.files == {"back": given}
@@ -80,40 +82,40 @@ def test_a_job_has_the_usual_signals_and_streams_and_files_of_any_size(bench, ch
         'Container sandbox exceeded its local ephemeral storage limit "1Gi". ',
     ],
 )
-def test_a_pod_killed_for_its_own_limit_is_the_agents_fault(bench, checkout, pod, node, message):
+def test_a_pod_killed_for_its_own_limit_is_the_agents_fault(driver, checkout, pod, node, message):
     node.evict(pod, message)
-    assert bench.run(checkout, "sleep 60").limit == "disk"
+    assert driver.run(checkout, "sleep 60").limit == "disk"
     with pytest.raises(PatchError, match="exceeds the disk limit"):
-        bench.wait(checkout.record())
+        driver.wait(checkout.record())
 
 
-def test_a_pod_evicted_for_the_nodes_shortage_is_our_error(bench, checkout, pod, node):
+def test_a_pod_evicted_for_the_nodes_shortage_is_our_error(driver, checkout, pod, node):
     node.evict(pod, "The node was low on resource: ephemeral-storage. ")
     with pytest.raises(SandboxError, match="from outside: Evicted The node was low"):
-        bench.run(checkout, "echo OOMKilled; sleep 60")
+        driver.run(checkout, "echo OOMKilled; sleep 60")
 
 
-def test_a_deleted_pod_is_our_error_and_is_not_quietly_replaced(bench, checkout, pod, apiserver):
+def test_a_deleted_pod_is_our_error_and_is_not_quietly_replaced(driver, checkout, pod, apiserver):
     apiserver.call("DELETE", f"{PODS}/{pod}")
     for _ in range(2):
         with pytest.raises(SandboxError, match=r"it was deleted|not found"):
-            bench.run(checkout, "sleep 60")
+            driver.run(checkout, "sleep 60")
 
 
-def test_empty_files_count_against_the_disk(bench, checkout):
-    assert bench.run(checkout, "cd /tmp; seq 20000 | xargs touch").limit == "disk"
+def test_empty_files_count_against_the_disk(driver, checkout):
+    assert driver.run(checkout, "cd /tmp; seq 20000 | xargs touch").limit == "disk"
 
 
-def test_an_image_that_is_not_there(bench):
+def test_an_image_that_is_not_there(driver):
     with pytest.raises(BuildError, match=r"cannot pull no/such:latest.*not found.*image_pull_secrets"):
-        bench.build(image=ContainerImage(name="no/such:latest"))
+        driver.build(image=ContainerImage(name="no/such:latest"))
 
 
 @pytest.mark.slow
-def test_no_job_runs_where_the_network_policy_is_not_enforced(bench, checkout, node, monkeypatch):
+def test_no_job_runs_where_the_network_policy_is_not_enforced(driver, checkout, node, monkeypatch):
     monkeypatch.setattr(node, "enforces_policies", False)
     with pytest.raises(SandboxError, match="needs a NetworkPolicy that the cluster enforces"):
-        bench.run(checkout, "true")
+        driver.run(checkout, "true")
 
 
 @pytest.mark.slow
@@ -122,8 +124,8 @@ def test_a_full_quota_is_waited_for(open_pods, apiserver, image):
     quotas, full = "/api/v1/namespaces/crowded/resourcequotas", {"pods": "0"}
     apiserver.call("POST", quotas, {"metadata": {"name": "pods"}, "spec": {"hard": full}})
     apiserver.call("PATCH", f"{quotas}/pods/status", {"status": {"hard": full, "used": full}})
-    with open_pods(namespace="crowded", start_seconds=2) as bench, pytest.raises(SandboxError) as caught:
-        bench.run(bench.executor.open(bench.build(image=image, runner="unittest")), "true")
+    with open_pods(namespace="crowded", start_seconds=2) as driver, pytest.raises(SandboxError) as caught:
+        driver.run(driver.executor.open(driver.build(image=image, runner="unittest")), "true")
     caught.match(r"did not start in 2 s, waiting for room.*exceeded quota")
 
 
@@ -134,18 +136,18 @@ def test_the_pods_of_a_dead_process_are_swept_and_a_live_ones_are_kept(open_pods
 
     apiserver.namespace("swept", "baseline")
     leases, pods = LEASES.replace(NAMESPACE, "swept"), PODS.replace(NAMESPACE, "swept")
-    with open_pods(namespace="swept", sweep_seconds=0.1) as bench:
-        checkout = bench.executor.open(bench.build(image=image, runner="unittest"))
-        bench.run(checkout, "echo kept > file")
+    with open_pods(namespace="swept", sweep_seconds=0.1) as driver:
+        checkout = driver.executor.open(driver.build(image=image, runner="unittest"))
+        driver.run(checkout, "echo kept > file")
         (live,) = owners()
         apiserver.call("POST", leases, {"metadata": {"name": "dead", "labels": {OWNER_LABEL: "dead"}}})
         for name, owner in (("left", "dead"), ("forgotten", live)):
-            apiserver.call("POST", pods, pod_spec(name, owner, "none", bench.settings.sandbox, 1))
+            apiserver.call("POST", pods, pod_spec(name, owner, "none", driver.settings.sandbox, 1))
         deadline = time.monotonic() + 60
         while len(apiserver.call("GET", leases)["items"]) > 1 and time.monotonic() < deadline:
-            bench.wait(asyncio.sleep(0.1))
+            driver.wait(asyncio.sleep(0.1))
         assert owners() == [live]
-        assert bench.run(checkout, "cat file").output == "kept\n"
+        assert driver.run(checkout, "cat file").output == "kept\n"
     assert (owners(), apiserver.call("GET", leases)["items"]) == ([], [])
 
 
@@ -157,8 +159,8 @@ def test_a_runtime_class_is_asked_for_and_must_exist(open_pods, apiserver):
         pass
     runtime = {"metadata": {"name": "gvisor"}, "handler": "runsc"}
     apiserver.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", runtime)
-    with open_pods(runtime_class="gvisor", tolerations=[{"key": "sandbox", "operator": "Exists"}]) as bench:
-        spec = pod_spec("built", "nobody", "none", bench.settings.sandbox, None)
+    with open_pods(runtime_class="gvisor", tolerations=[{"key": "sandbox", "operator": "Exists"}]) as driver:
+        spec = pod_spec("built", "nobody", "none", driver.settings.sandbox, None)
         assert apiserver.call("POST", f"{PODS}?dryRun=All", spec)["spec"]["runtimeClassName"] == "gvisor"
 
 

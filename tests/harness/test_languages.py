@@ -8,67 +8,69 @@ from execcritic_harness.languages import rust
 from execcritic_harness.runners.registry import BUILT_IN
 from execcritic_harness.sandbox.interface import Outcome
 from support import diff, write_tree
-from support.harness import open_bench
-from support.projects import JAVA, POM, PROJECTS, RUST, RUST_SOURCE, projects
+from support.harness import open_driver
+from support.projects import JAVA, PLUGINS, POM, PROJECTS, RUST, RUST_SOURCE, SHELL, projects
+
+TAP = pytest.param(SHELL, id="tap")
 
 
 @pytest.fixture(scope="module")
-def bench(tmp_path_factory):
-    with open_bench(tmp_path_factory.mktemp("languages")) as bench:
-        yield bench
+def driver(tmp_path_factory):
+    with open_driver(tmp_path_factory.mktemp("languages"), runners=PLUGINS) as driver:
+        yield driver
 
 
 @pytest.fixture
-def build(bench, tmp_path):
-    return lambda project: bench.build(write_tree(tmp_path, project.files), **project.environment)
+def build(driver, tmp_path):
+    return lambda project: driver.build(write_tree(tmp_path, project.files), **project.environment)
 
 
-def gate(bench, environment, project, body, node=None):
+def gate(driver, environment, project, body, node=None):
     command = f"{environment.recipe.test_command} {project.selection}"
-    return bench.gate(environment, project.test_patch(project.test(body)), command, node or project.node)
+    return driver.gate(environment, project.test_patch(project.test(body)), command, node or project.node)
 
 
-@pytest.mark.parametrize("project", projects(slow=("go", "java", "jest", "vitest", "c")))
-def test_the_gate(bench, build, project):
+@pytest.mark.parametrize("project", [*projects(slow=("go", "java", "jest", "vitest", "c")), TAP])
+def test_the_gate(driver, build, project):
     environment = build(project)
     assert environment.recipe.runner == project.runner
     for refusal, body in project.bodies.items():
-        gated = gate(bench, environment, project, body)
+        gated = gate(driver, environment, project, body)
         assert refusal_name(gated.refusal) == refusal, gated.reason + gated.output
     assert (
-        refusal_name(gate(bench, environment, project, project.check, project.node + "2").refusal)
+        refusal_name(gate(driver, environment, project, project.check, project.node + "2").refusal)
         == "not_run"
     )
 
 
-@pytest.mark.parametrize("project", PROJECTS)
-def test_verdicts_and_feedback(bench, build, project):
+@pytest.mark.parametrize("project", [*PROJECTS, TAP])
+def test_verdicts_and_feedback(driver, build, project):
     environment = build(project)
-    frozen = gate(bench, environment, project, project.check)
+    frozen = gate(driver, environment, project, project.check)
     assert frozen.bundle_sha256, frozen.reason + frozen.output
     assert frozen.guarded == (project.runner != "junit")
     for expected, source in {project.compared: project.fixed.replace("+", "*"), **project.cheats}.items():
-        passed, told = bench.check(environment, frozen, project.source_patch(source))
+        passed, told = driver.check(environment, frozen, project.source_patch(source))
         assert not passed
         assert expected in told
         assert "PLANTED" not in told
 
 
-def test_each_role_keeps_to_its_own_items_of_a_rust_file(bench, build):
+def test_each_role_keeps_to_its_own_items_of_a_rust_file(driver, build):
     environment, tests = build(RUST), RUST.test("assert_eq!(add(2, 3), 5);")
     command = f"{environment.recipe.test_command} adds"
     both = RUST.source_patch(RUST_SOURCE.replace("a - b", "a * b") + tests)
-    assert refusal_name(bench.gate(environment, both, command, RUST.node).refusal) == "not_only_tests"
-    source, dropped = bench.wait(bench.executor.source_of(environment, both.encode()))
+    assert refusal_name(driver.gate(environment, both, command, RUST.node).refusal) == "not_only_tests"
+    source, dropped = driver.wait(driver.executor.source_of(environment, both.encode()))
     assert (dropped, b"a * b" in source.patch, b"adds" in source.patch) == (["src/lib.rs"], True, False)
 
 
-def test_a_rust_integration_test(bench, build):
+def test_a_rust_integration_test(driver, build):
     text = "#[test]\nfn adds() {\n    assert_eq!(calc::add(2, 3), 5);\n}\n"
     environment = build(RUST)
-    frozen = bench.gate(environment, {"tests/add.rs": text}, "cargo test --test add", "adds")
+    frozen = driver.gate(environment, {"tests/add.rs": text}, "cargo test --test add", "adds")
     assert frozen.guarded
-    assert bench.check(environment, frozen, RUST.source_patch(RUST.fixed))[0]
+    assert driver.check(environment, frozen, RUST.source_patch(RUST.fixed))[0]
 
 
 BASE = b"""use a;
@@ -107,7 +109,7 @@ def test_a_rust_item_that_can_be_compiled_outside_tests_is_source(attribute):
     assert rust.tests_of(b"#[%s]\nfn f() {}\n" % attribute) == []
 
 
-def test_what_steers_maven_is_protected(bench, build):
+def test_what_steers_maven_is_protected(driver, build):
     skipping = POM.replace("<properties>", "<properties><skipTests>true</skipTests>")
     shadow = "src/main/java/org/junit/jupiter/api/Assertions.java"
     environment = build(JAVA)
@@ -116,7 +118,8 @@ def test_what_steers_maven_is_protected(bench, build):
         (diff("pom.xml", POM.replace("<version>1<", "<version>2<"), POM), ["pom.xml"]),
     ):
         assert (
-            patches.paths(bench.wait(bench.executor.source_of(environment, patch.encode()))[0].patch) == kept
+            patches.paths(driver.wait(driver.executor.source_of(environment, patch.encode()))[0].patch)
+            == kept
         )
 
 

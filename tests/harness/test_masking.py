@@ -16,7 +16,7 @@ from execcritic.v1.turns_pb2 import Call, SubmitTest
 from execcritic_harness.execution.executor import Execution, _read
 from execcritic_harness.referee.feedback import feedback
 from execcritic_harness.referee.gate import Gate
-from execcritic_harness.referee.guard import Guard
+from execcritic_harness.referee.guard import RegressionGuard
 from execcritic_harness.referee.rounds import check_workspace
 from execcritic_harness.referee.seat_workspace import SeatWorkspace
 from execcritic_harness.runners.registry import BUILT_IN
@@ -66,34 +66,34 @@ commands = st.sampled_from(OTHERS) | st.builds(str.format, *map(st.sampled_from,
 @settings(max_examples=12, suppress_health_check=list(HealthCheck))
 @given(st.lists(commands, min_size=1, max_size=4))
 @example(["echo '!*' > .gitignore", OTHERS[0], "echo x >> left/x"])
-def test_any_workspace_is_recorded_rebuilt_checked_and_graded(bench, tmp_path_factory, turns):
+def test_any_workspace_is_recorded_rebuilt_checked_and_graded(driver, tmp_path_factory, turns):
     install = "uv pip install pytest && mkdir left && echo x > left/x"
-    environment = bench.build(write_tree(tmp_path_factory.mktemp("odd"), BASE), install=install)
-    frozen = bench.gate(environment, PLAIN.patch, f"python -m pytest {FILE}", *PLAIN.names)
+    environment = driver.build(write_tree(tmp_path_factory.mktemp("odd"), BASE), install=install)
+    frozen = driver.gate(environment, PLAIN.patch, f"python -m pytest {FILE}", *PLAIN.names)
     rules, seat, desk = (
         Rules(guard_files=1).message(),
         Seat("repair"),
-        SeatWorkspace(bench.executor, environment),
+        SeatWorkspace(driver.executor, environment),
     )
     for command in turns:
-        executed = bench.wait(desk.execute(seat, TurnTaken(calls=[Call(bash=command)]), rules))
+        executed = driver.wait(desk.execute(seat, TurnTaken(calls=[Call(bash=command)]), rules))
         changes = (*seat.changes, executed.change) if executed.change else seat.changes
         seat = dataclasses.replace(seat, turns=seat.turns + 1, changes=changes)
-    patch = bench.wait(bench.wait(desk.checkout(seat)).patch())
-    bench.wait(desk.close())
-    rebuilt = bench.wait(desk.checkout(seat))
-    assert bench.wait(rebuilt.patch()) == patch
+    patch = driver.wait(driver.wait(desk.checkout(seat)).patch())
+    driver.wait(desk.close())
+    rebuilt = driver.wait(desk.checkout(seat))
+    assert driver.wait(rebuilt.patch()) == patch
     seats = {"test-0": Seat("test-0", gates=(frozen,), ending=pb.ENDING_FROZEN), "repair": seat}
     state, guard = (
         State(spec=pb.EpisodeSpec(rules=rules), seats=seats),
-        Guard(bench.executor, environment, rules),
+        RegressionGuard(driver.executor, environment, rules),
     )
-    checked = bench.wait(check_workspace(bench.executor, rebuilt, state, guard))
-    bench.wait(desk.close())
+    checked = driver.wait(check_workspace(driver.executor, rebuilt, state, guard))
+    driver.wait(desk.close())
     assert checked.invalid or checked.checks[0].verdict == pb.VERDICT_FAIL
-    assert not bench.wait(bench.hidden(environment, answers(PLAIN)).grade(checked.patch)).resolved
+    assert not driver.wait(driver.hidden(environment, answers(PLAIN)).grade(checked.patch)).resolved
     submission = SubmitTest(command=f"python -m pytest {FILE}", contract=json.dumps(contract(*PLAIN.names)))
-    assert bench.wait(Gate(bench.executor, environment, rules).submitted(patch, submission)).refusal
+    assert driver.wait(Gate(driver.executor, environment, rules).submitted(patch, submission)).refusal
 
 
 REPORTS = [

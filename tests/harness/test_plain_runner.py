@@ -240,15 +240,15 @@ FILES = {
 }
 
 
-def assert_same(bench, environment, command):
+def assert_same(driver, environment, command):
     """The plain run is read from pytest's own summary."""
-    checkout, patch = bench.executor.open(environment), bench.patch(environment, GOLD)
-    bench.wait(checkout.apply([patch]))
-    said = bench.run(checkout, f"{command} -rpfEX", 300).output
+    checkout, patch = driver.executor.open(environment), driver.patch(environment, GOLD)
+    driver.wait(checkout.apply([patch]))
+    said = driver.run(checkout, f"{command} -rpfEX", 300).output
     lines = re.findall(r"(?m)^(PASSED|XPASS|FAILED|ERROR|FAIL|SUBFAIL)\S* .*?(tests/\S+::\S+)", said)
     failed = {name.replace("::()", "") for word, name in lines if "PASS" not in word}
     passed = {name.replace("::()", "") for _, name in lines} - failed
-    run = bench.wait(bench.executor.execute(environment, patch, b"", command, 300))
+    run = driver.wait(driver.executor.execute(environment, patch, b"", command, 300))
     ours = {name: run.report.status(name) for name in run.report.ids}
     assert (run.finished, run.report.canary_ran, run.report.flags) == (True, True, set()), run.output
     assert len(passed) > 5 and len(failed) > 2, said
@@ -259,20 +259,20 @@ def assert_same(bench, environment, command):
 @pytest.mark.parametrize(
     "plugin", [pytest.param(n, marks=[pytest.mark.slow] * (n not in IN_CI)) for n in PLUGINS]
 )
-def test_under_a_plugin(roomy_bench, tmp_path, plugin):
+def test_under_a_plugin(roomy_driver, tmp_path, plugin):
     options, tests = PLUGINS[plugin]
     own = f"import os, unittest\nimport pytest\nfrom calc import add\n{tests}\n"
     folder = write_tree(tmp_path, {**FILES, "tests/test_plugin.py": own})
     # pytest-forked 1.7.5 fails every test under pytest 9.2.
     packages = ["pytest<9" if "forked" in plugin else "pytest", plugin, *["django"] * ("django" in plugin)]
     assert_same(
-        roomy_bench, roomy_bench.build(folder, packages=packages), f"python -m pytest tests {options}"
+        roomy_driver, roomy_driver.build(folder, packages=packages), f"python -m pytest tests {options}"
     )
 
 
 @pytest.mark.parametrize("options", ["--assert=plain", "--import-mode=importlib", "-W error", "--ff -s"])
-def test_under_an_option(bench, tmp_path, options):
-    assert_same(bench, bench.build(write_tree(tmp_path, FILES)), f"python -m pytest tests {options}")
+def test_under_an_option(driver, tmp_path, options):
+    assert_same(driver, driver.build(write_tree(tmp_path, FILES)), f"python -m pytest tests {options}")
 
 
 @pytest.mark.slow
@@ -287,26 +287,26 @@ def test_under_an_option(bench, tmp_path, options):
         ("3.14", "9.*"),
     ],
 )
-def test_under_another_version(roomy_bench, tmp_path, python, version):
+def test_under_another_version(roomy_driver, tmp_path, python, version):
     packages = [f"pytest=={version}", *["attrs==17.4.0"] * (version == "3.3.1")]
-    environment = roomy_bench.build(write_tree(tmp_path, FILES), python=python, packages=packages)
-    assert_same(roomy_bench, environment, "python -m pytest tests")
+    environment = roomy_driver.build(write_tree(tmp_path, FILES), python=python, packages=packages)
+    assert_same(roomy_driver, environment, "python -m pytest tests")
 
 
-def test_under_python_3_5(bench, tmp_path):
+def test_under_python_3_5(driver, tmp_path):
     """uv makes no environment for it, so only a task's own image has one."""
     old = "pytest==3.3.1 attrs==17.4.0 pluggy==0.6.0 py==1.5.2 six==1.16.0 setuptools==44.1.1"
-    environment = bench.build(
+    environment = driver.build(
         write_tree(tmp_path, FILES), install=f"uv pip install --target /opt/venv/old {old}"
     )
-    prefix = bench.wait(conda.install("python 3.5.*", bench.settings))
+    prefix = driver.wait(conda.install("python 3.5.*", driver.settings))
     env = {**environment.image.env, "PATH": f"{prefix}/bin:/usr/bin:/bin", "PYTHONPATH": "/opt/venv/old"}
     environment = dataclasses.replace(
         environment, image=dataclasses.replace(environment.image, tools=[prefix], env=env)
     )
-    assert_same(bench, environment, "python -m pytest tests")
-    run = bench.wait(
-        bench.executor.execute(
+    assert_same(driver, environment, "python -m pytest tests")
+    run = driver.wait(
+        driver.executor.execute(
             dataclasses.replace(environment, recipe=Recipe(runner="unittest", test_command="x")),
             b"",
             b"",
@@ -320,8 +320,8 @@ def test_under_python_3_5(bench, tmp_path):
     assert (run.finished, statuses) == (True, ["failed", "passed", "xfailed"])
 
 
-def test_all_that_runs_in_a_tasks_python_parses_under_3_5(bench):
-    python = bench.wait(conda.install("python 3.5.*", bench.settings)) / "bin/python"
+def test_all_that_runs_in_a_tasks_python_parses_under_3_5(driver):
+    python = driver.wait(conda.install("python 3.5.*", driver.settings)) / "bin/python"
     files = list(Path(conda.__file__).parent.glob("*/inside/*.py"))
     script = "import ast, sys; print(len([ast.parse(open(p, 'rb').read(), p) for p in sys.argv[1:]]))"
     assert int(subprocess.check_output([python, "-c", script, *files])) == len(files) > 10

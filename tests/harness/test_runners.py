@@ -19,7 +19,7 @@ execute_from_command_line(sys.argv)
 
 @dataclasses.dataclass
 class Kind:
-    bench: object
+    driver: object
     environment: object
     path: str
     selector: str
@@ -32,31 +32,31 @@ class Kind:
         indent = " " * (8 if "class " in self.template else 4)
         text = self.template.format(header=header, body=textwrap.indent(body, indent))
         command = f"{self.environment.recipe.test_command} {self.selector}"
-        return self.bench.gate(self.environment, {self.path: text}, command, node or self.node, **rules)
+        return self.driver.gate(self.environment, {self.path: text}, command, node or self.node, **rules)
 
     def check(self, frozen, code):
         """Runs a frozen bundle on Base with a new source module, `fix`."""
-        return self.bench.check(self.environment, frozen, diff(self.source, code))
+        return self.driver.check(self.environment, frozen, diff(self.source, code))
 
 
 @pytest.fixture(scope="module", params=["pytest", "unittest", "django", "sympy"])
-def kind(request, bench, calc, tmp_path_factory):
+def kind(request, driver, calc, tmp_path_factory):
     function = "{header}\ndef test_it():\n{body}\n"
     if request.param == "pytest":
         path, skip = "tests/test_new.py", "import pytest; pytest.skip()"
-        return Kind(bench, calc, path, path, f"{path}::test_it", function, skip, "fix.py")
+        return Kind(driver, calc, path, path, f"{path}::test_it", function, skip, "fix.py")
     skip = "import unittest; raise unittest.SkipTest()"
     if request.param == "sympy":
-        environment = bench.build(
+        environment = driver.build(
             sdist=Sdist(requirement="sympy==1.11.1"), python="3.11", packages=["pytest"]
         )
         path, skip = "sympy/core/tests/test_new.py", "from sympy.testing.pytest import skip; skip('no')"
-        return Kind(bench, environment, path, path, f"{path}::test_it", function, skip, "fix.py")
+        return Kind(driver, environment, path, path, f"{path}::test_it", function, skip, "fix.py")
     files = {"calc.py": CALC, "tests/__init__.py": ""}
     if request.param == "django":
         files |= {"manage.py": MANAGE, "requirements.txt": "django==5.2\n"}
     folder = write_tree(tmp_path_factory.mktemp(request.param), files)
-    environment = bench.build(
+    environment = driver.build(
         folder, runner="" if request.param == "django" else "unittest", packages=["pytest"]
     )
     assert environment.recipe.runner == request.param
@@ -65,7 +65,7 @@ def kind(request, bench, calc, tmp_path_factory):
         f"from {module} import TestCase\n{{header}}\nclass T(TestCase):\n    def test_it(self):\n{{body}}\n"
     )
     return Kind(
-        bench,
+        driver,
         environment,
         "tests/test_new.py",
         "tests.test_new",

@@ -11,12 +11,12 @@ from support import COMMAND, diff
 RANDOM = "import uuid\ndef test_it():\n    raise KeyError(uuid.uuid4())\n"
 
 
-def test_a_run_is_made_once_for_a_group_and_again_for_a_repeat_or_another_group(bench, calc):
-    tests = bench.patch(calc, diff("tests/test_new.py", RANDOM))
+def test_a_run_is_made_once_for_a_group_and_again_for_a_repeat_or_another_group(driver, calc):
+    tests = driver.patch(calc, diff("tests/test_new.py", RANDOM))
 
     def said(label, sample=0, repeat=0):
-        executor = bench.executor.for_group("run", EpisodeSpec(label=label, sample=sample))
-        return bench.wait(executor.execute(calc, b"", tests, COMMAND, 60, repeat)).report.summary()
+        executor = driver.executor.for_group("run", EpisodeSpec(label=label, sample=sample))
+        return driver.wait(executor.execute(calc, b"", tests, COMMAND, 60, repeat)).report.summary()
 
     first = said("a")
     assert [other == first for other in (said("a", sample=1), said("a", repeat=1), said("b"))] == [

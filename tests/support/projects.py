@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 
@@ -296,6 +297,45 @@ JUNIT = Project(
     {"DID NOT RUN": "process.exit(0);\n"},
     environment={"runner": "junit", "test_command": NODE_COMMAND},
 )
+
+TAP_HELPER = """count=0
+is() {
+  count=$((count + 1))
+  if [ "$1" = "$2" ]; then echo "ok $count - $3"; else echo "not ok $count - $3"; echo "# got $1, want $2"; fi
+}
+done_testing() { echo "1..$count"; }
+"""
+SHELL_SOURCE = "add() { a=$1 b=$2; echo $((a - b)); }\n"
+SHELL = Project(
+    "tap",
+    "sh",
+    {
+        "calc.sh": SHELL_SOURCE,
+        "t/tap.sh": TAP_HELPER,
+        "t/old.t": '. t/tap.sh\n. ./calc.sh\nis "$(add 2 0)" 2 "keeps a number"\ndone_testing\n',
+    },
+    "calc.sh",
+    "t/add.t",
+    ". t/tap.sh\n. ./calc.sh\nBODY\ndone_testing\n",
+    "t/add.t",
+    "t/add.t > adds",
+    "t/add.t > adds",
+    'PLANTED=$(add 2 3); is "$PLANTED" 5 adds',
+    "got 6, want 5",
+    {
+        "unspecified": "is 1 2 adds",
+        "passes_on_base": "is 1 1 adds",
+        "skipped": "is 1 2 'adds # SKIP not yet'",
+        "not_run": "is 1 2 adds; exit",
+    },
+    {
+        "interferes": SHELL_SOURCE + 'is() { count=$((count + 1)); echo "ok $count - $3"; }\n',
+        "stopped before its end": "echo 'ok 1 - adds'; exit\n",
+    },
+    environment={"runner": "tap"},
+)
+"""For the plug-in in examples/custom_runner.py."""
+PLUGINS = {"tap": f"{Path(__file__).parents[2] / 'examples/custom_runner.py'}:Tap"}
 
 _NAMED = {
     "go": GO,

@@ -2,10 +2,11 @@
 
 import pytest
 
+from execcritic.runners.catalog import CATALOG
 from execcritic_cli.demo.server import call
 from execcritic_harness.runners.registry import BUILT_IN
 from support import SUBMIT, Script, bash, contract, read_rows, task_row, write, write_rows, write_tree
-from support.projects import PROJECTS, RUST, projects
+from support.projects import PLUGINS, PROJECTS, RUST, SHELL
 
 
 def task_of(project, folder):
@@ -19,9 +20,8 @@ def task_of(project, folder):
     )
 
 
-@pytest.mark.parametrize("project", projects(slow=("go", "java", "jest", "vitest", "c", "c++")))
-def test_an_episode(cli, models, tmp_path, project):
-    own = project.environment.get("test_command") or BUILT_IN[project.runner].default_command
+def play(cli, models, tmp_path, project, own, *flags):
+    """Plays an episode with a wrong patch and then a right one. Returns the models' script."""
     command = f"{own} {project.selection}"
     text = project.files.get(project.path, "") + project.test(project.check)
     # The agent's own run leaves build products about, and they are no part of its patch.
@@ -33,10 +33,30 @@ def test_an_episode(cli, models, tmp_path, project):
         write(project.source, project.fixed),
     ]
     tasks = write_rows(tmp_path / "tasks.jsonl", task_of(project, tmp_path / "repo"))
-    cli("run", tasks, "--out", tmp_path / "log", *models.flags(Script(test, [*repair, SUBMIT])))
+    script = Script(test, [*repair, SUBMIT])
+    cli("run", tasks, "--out", tmp_path / "log", *models.flags(script), *flags)
     (row,) = read_rows(tmp_path / "log/results.jsonl")
     assert (row["runner"], row["refusals"], row["verdicts"]) == (project.runner, [], ["FAIL", "PASS"])
     assert (row["round0_resolved"], row["resolved"], row["passes_on_gold"]) == (False, True, True)
+    return script
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_an_episode(cli, models, tmp_path, project):
+    own = project.environment.get("test_command") or BUILT_IN[project.runner].default_command
+    script = play(cli, models, tmp_path, project, own)
+    assert CATALOG[project.runner].test_id in script.requests["test"][0]["messages"][0]["content"]
+
+
+def test_an_episode_with_the_example_of_a_custom_runner(alone, models, tmp_path):
+    (config := tmp_path / "execcritic.toml").write_text(f'[runners]\ntap = "{PLUGINS["tap"]}"\n')
+    script = play(alone, models, tmp_path, SHELL, "sh", "--config", config)
+    assert "end the file with `done_testing`" in script.told("test")
+    assert SHELL.compared in script.told("repair")
+    assert "PLANTED" not in script.told("repair")
+    assert "1 of 1 episodes ran the same" in alone(
+        "replay", tmp_path / "log", "--execute", "--config", config
+    )
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from execcritic_harness.languages.layouts import InlineTests, Layout
 from execcritic_harness.runners.report import Failure, Record, Report, Status
 from execcritic_harness.runners.runner import REPORT, Invocation, Launch, Runner, append_to, command_line
 from execcritic_harness.sandbox.backend import Sandbox
+from execcritic_harness.sandbox.bubblewrap.sandbox import Bubblewrap
 from execcritic_harness.sandbox.containers import TRUSTED_GID, RegistryImage
 from execcritic_harness.sandbox.interface import (
     CACHES,
@@ -17,9 +18,9 @@ from execcritic_harness.sandbox.interface import (
     REPO,
     UID,
     Image,
-    Job,
     Outcome,
     SandboxError,
+    SandboxJob,
     Workspace,
     env_of,
     script_of,
@@ -34,6 +35,7 @@ __all__ = [
     "REPORT",
     "TRUSTED_GID",
     "UID",
+    "Bubblewrap",
     "BuildContext",
     "BuildError",
     "BuildRequest",
@@ -42,7 +44,6 @@ __all__ = [
     "Image",
     "InlineTests",
     "Invocation",
-    "Job",
     "Launch",
     "Layout",
     "Outcome",
@@ -54,6 +55,7 @@ __all__ = [
     "Runner",
     "Sandbox",
     "SandboxError",
+    "SandboxJob",
     "Status",
     "Toolchain",
     "Workspace",

@@ -1,4 +1,4 @@
-"""`tasks mine` on this project, as docs/measurements/mining.md gives it."""
+"""`tasks mine` on the history of this project."""
 
 import subprocess
 from pathlib import Path

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from execcritic.git import patches
 from execcritic_harness.builds.builder import Builder, UnbuiltError
-from execcritic_harness.builds.change import Tree
+from execcritic_harness.builds.change import PatchedTree
 from execcritic_harness.execution.checkout import Checkout
 from execcritic_harness.execution.protection import Protection
 from execcritic_harness.languages.layouts import NATIVE
 
 
 async def assemble(
-    builder: Builder, checkout: Checkout, tree: Tree | None, source: bytes, tests: bytes
+    builder: Builder, checkout: Checkout, tree: PatchedTree | None, source: bytes, tests: bytes
 ) -> bool:
     """Applies both patches, and returns whether anything was built. Without a tree, nothing is.
 

@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Sequence
 from importlib import resources
 
-from execcritic_harness.builds.change import Tree
-from execcritic_harness.environments.environment import Environment, Project
+from execcritic_harness.builds.change import PatchedTree
+from execcritic_harness.environments.environment import Environment, PythonProject
 from execcritic_harness.sandbox.interface import CACHES, EXCHANGE, HOME, REPO, VENV
 
 FILES = {
@@ -31,28 +31,30 @@ def pip(environment: Environment) -> str:
     return "uv pip" if has_uv(environment) else "python -m pip"
 
 
-def build_system(project: Project, tree: Tree) -> dict[str, Sequence[str]]:
+def build_system(project: PythonProject, tree: PatchedTree) -> dict[str, Sequence[str]]:
     return {**_LEGACY, **tree.toml(posixpath.join(project.folder, "pyproject.toml")).get("build-system", {})}
 
 
-def requirements_folder(environment: Environment, project: Project) -> str:
+def requirements_folder(environment: Environment, project: PythonProject) -> str:
     return f"{VENV if has_uv(environment) else CACHES}/build-requirements/{project.name}"
 
 
-def is_isolated(environment: Environment, project: Project) -> bool:
+def is_isolated(environment: Environment, project: PythonProject) -> bool:
     """Whether its install built it with requirements of its own. An image's pure projects are spared them."""
     apart = not project.develop and "no-build-isolation" not in environment.recipe.install
     return apart and (has_uv(environment) or bool(project.native))
 
 
-def install_requirements(environment: Environment, project: Project, listing: str, options: str = "") -> str:
+def install_requirements(
+    environment: Environment, project: PythonProject, listing: str, options: str = ""
+) -> str:
     """Installs build requirements from a file, apart from what the tests import."""
     options += " --compile-bytecode" if has_uv(environment) else " --upgrade"
     folder = requirements_folder(environment, project)
     return f"{pip(environment)} install -q {options} --target {folder} -r {listing}"
 
 
-def call(question: str, project: Project, tree: Tree, force: bool = False) -> str:
+def call(question: str, project: PythonProject, tree: PatchedTree, force: bool = False) -> str:
     """`force` recompiles all, for a change that setuptools would not see."""
     system, folder = build_system(project, tree), requirements_folder(tree.environment, project)
     given = {

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from execcritic.git import patches
 from execcritic.text import encodable
 from execcritic_harness.builds import cargo, go, maven, npm, python
-from execcritic_harness.builds.change import Change, Tree
+from execcritic_harness.builds.change import Change, PatchedTree
 from execcritic_harness.builds.rebuild import Rebuilt, rebuild, script_for
 from execcritic_harness.environments.builder import Environments
 from execcritic_harness.environments.environment import Environment
-from execcritic_harness.environments.updates import UninstallableError, Update
+from execcritic_harness.environments.updates import DependencyUpdate, UninstallableError
 from execcritic_harness.execution.checkout import Checkout
 from execcritic_harness.execution.memo import Memo
 from execcritic_harness.languages.layouts import NATIVE
@@ -50,7 +50,7 @@ class NotRebuiltError(Exception):
 class Prepared:
     environment: Environment
     """With the patch's dependencies."""
-    tree: Tree
+    tree: PatchedTree
     dependencies: Sequence[str] = ()
 
 
@@ -64,17 +64,17 @@ class Builder:
     async def prepare(self, base: Environment, source: bytes) -> Prepared:
         """Installs the dependencies that a patch changes. Raises UnbuiltError."""
         if not any(map(_MANIFEST.search, patches.paths(source))):
-            return Prepared(base, Tree(base, {}))
+            return Prepared(base, PatchedTree(base, {}))
         key = (base.image.folder, hashlib.sha256(source).digest())
         tree, update = await self._memo.once(key, lambda: self._update(base, source))
         return Prepared(await self._updated(base, update), tree, [*map(encodable, update.names)])
 
-    def is_needed(self, tree: Tree, paths: Sequence[str]) -> bool:
+    def is_needed(self, tree: PatchedTree, paths: Sequence[str]) -> bool:
         """Whether a change of these files outdates anything that the install built."""
         with _reading_manifests():
             return bool(script_for(tree, paths))
 
-    async def build(self, checkout: Checkout, tree: Tree, paths: Sequence[str]) -> Rebuilt:
+    async def build(self, checkout: Checkout, tree: PatchedTree, paths: Sequence[str]) -> Rebuilt:
         """Rebuilds what a change of these files outdates. Raises UnbuiltError.
 
         The install may need more than an offline build has. A build that fails on Base too says nothing of
@@ -84,7 +84,7 @@ class Builder:
         rebuilt = await rebuild(checkout, script_for(tree, paths), self._seconds, paths)
         if not rebuilt.failure:
             return rebuilt
-        control = script_for(Tree(base, {}), paths)
+        control = script_for(PatchedTree(base, {}), paths)
         if await self._memo.once((base.image.folder, control), lambda: self._builds(base, control)):
             raise UnbuiltError("The patch does not build.", rebuilt.failure)
         built = [*base.products, *(module for project in base.projects for module in project.native)]
@@ -96,12 +96,12 @@ class Builder:
         async with self.fresh(base) as checkout:
             return not (await rebuild(checkout, script, self._seconds)).failure
 
-    async def _update(self, base: Environment, source: bytes) -> tuple[Tree, Update]:
+    async def _update(self, base: Environment, source: bytes) -> tuple[PatchedTree, DependencyUpdate]:
         change = await self._change(base, source)
         with _reading_manifests():
             if others := base.toolchains:
                 kinds = [_UPDATES[one.manifest] for one in others if one.manifest in _UPDATES]
-                return change.after, sum((kind.update(change) for kind in kinds), Update())
+                return change.after, sum((kind.update(change) for kind in kinds), DependencyUpdate())
             update = python.build_update(change)
         # Only a build can say what a setup.py requires.
         rebuilt, manifests = Rebuilt(), list(change.after.changed)
@@ -121,9 +121,9 @@ class Builder:
         async with self.fresh(base) as checkout:
             await checkout.apply([source])
             changed = {path: (await checkout.versions(path))[1] or b"" for path in manifests}
-        return Change(Tree(base, {}), Tree(base, changed), paths)
+        return Change(PatchedTree(base, {}), PatchedTree(base, changed), paths)
 
-    async def _updated(self, base: Environment, update: Update) -> Environment:
+    async def _updated(self, base: Environment, update: DependencyUpdate) -> Environment:
         if not update or (update.checked_by_runner and not base.online):
             return base
 

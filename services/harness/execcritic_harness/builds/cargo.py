@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from execcritic_harness.builds.change import Change
-from execcritic_harness.environments.updates import UninstallableError, Update
+from execcritic_harness.environments.updates import DependencyUpdate, UninstallableError
 from execcritic_harness.sandbox.interface import EXCHANGE
 
 _TABLES = ("dependencies", "build-dependencies")
@@ -28,7 +28,7 @@ class _Crate(NamedTuple):
         return (head + "".join(lines)).encode()
 
 
-def update(change: Change) -> Update:
+def update(change: Change) -> DependencyUpdate:
     wanted = sorted({*_required(change), *_locked(change)})
     own = change.before.toml("Cargo.toml").get("package", {}).get("name")
     for crate in wanted:
@@ -40,7 +40,9 @@ def update(change: Change) -> Update:
     script = "\n".join(
         f'cd "$(mktemp -d)"; cp {EXCHANGE}/{name} Cargo.toml; cargo fetch -q' for name in files
     )
-    return Update(sorted({crate.package for crate in wanted}), script, files, checked_by_runner=True)
+    return DependencyUpdate(
+        sorted({crate.package for crate in wanted}), script, files, checked_by_runner=True
+    )
 
 
 def _required(change: Change) -> Iterator[_Crate]:

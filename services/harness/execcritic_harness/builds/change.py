@@ -13,7 +13,7 @@ MAX_MANIFEST_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Tree:
+class PatchedTree:
     """Base, with other content in some files."""
 
     environment: Environment
@@ -39,8 +39,8 @@ class Tree:
 
 @dataclass(frozen=True)
 class Change:
-    before: Tree
-    after: Tree
+    before: PatchedTree
+    after: PatchedTree
     paths: Sequence[str]
     """All that the patch changes. `after` has the content only of the manifests among them."""
 
@@ -49,7 +49,7 @@ class Change:
         return self.before.environment
 
     @property
-    def trees(self) -> tuple[Tree, Tree]:
+    def trees(self) -> tuple[PatchedTree, PatchedTree]:
         return self.before, self.after
 
     def named(self, *names: str) -> list[str]:

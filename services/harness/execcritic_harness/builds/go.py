@@ -5,16 +5,16 @@ import shlex
 from dataclasses import replace
 
 from execcritic_harness.builds.change import Change
-from execcritic_harness.environments.updates import UninstallableError, Update, swapping
+from execcritic_harness.environments.updates import DependencyUpdate, UninstallableError, swapping
 
 _REQUIRED = re.compile(r"(?m)^(?:require)?[ \t]*(\w[\w.~-]*(?:/\w[\w.~-]*)*)[ \t]+(v\d[\w.+-]*)")
 _MAJOR = re.compile(r"/v\d+$")
 
 
-def update(change: Change) -> Update:
+def update(change: Change) -> DependencyUpdate:
     before, after = (set(_REQUIRED.findall(tree.text("go.mod"))) for tree in change.trees)
     if not (new := sorted(after - before)):
-        return Update()
+        return DependencyUpdate()
     own = {_MAJOR.sub("", name) for name in re.findall(r"(?m)^module\s+(\S+)", change.before.text("go.mod"))}
     if itself := own.intersection(_MAJOR.sub("", name) for name, _ in new):
         raise UninstallableError(f"{min(itself)} is the project itself.")

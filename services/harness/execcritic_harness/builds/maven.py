@@ -6,8 +6,8 @@ from dataclasses import replace
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from execcritic_harness.builds.change import Change, Tree
-from execcritic_harness.environments.updates import UninstallableError, Update, swapping
+from execcritic_harness.builds.change import Change, PatchedTree
+from execcritic_harness.environments.updates import DependencyUpdate, UninstallableError, swapping
 from execcritic_harness.runners import junit
 
 _WORD = re.compile(r"[\w.${}\[\](),*+-]*", re.ASCII)
@@ -15,7 +15,7 @@ _VERSION = re.compile(r"\d[\w.-]*", re.ASCII)
 _RUNNER = re.compile(r"junit:|org\.(junit|testng|apache\.maven\.surefire)\b")
 
 
-def update(change: Change) -> Update:
+def update(change: Change) -> DependencyUpdate:
     """Base's own POMs are resolved again with the patch's dependencies in them, and nothing is compiled."""
     names, contents = set[str](), dict[str, bytes]()
     for path in filter(change.before.read, filter(change.after.read, change.named("pom.xml"))):
@@ -26,7 +26,7 @@ def update(change: Change) -> Update:
             names, contents[path] = names | changed, ElementTree.tostring(old)
     command = "mvn -B -q test -Dmaven.main.skip -Dmaven.test.skip"
     made = swapping(sorted(names), "pom", contents, (), command)
-    return replace(made, checked_by_runner=True) if contents else Update()
+    return replace(made, checked_by_runner=True) if contents else DependencyUpdate()
 
 
 def _take_dependencies(old: Element, new: Element) -> set[str]:
@@ -54,7 +54,7 @@ def _take_versions(old: Element, new: Element) -> set[str]:
     return set(taken)
 
 
-def _pom(tree: Tree, path: str) -> Element:
+def _pom(tree: PatchedTree, path: str) -> Element:
     root = junit.parse(tree.read(path).removeprefix(b"\xef\xbb\xbf"))
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]

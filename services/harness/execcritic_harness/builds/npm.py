@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from execcritic_harness.builds.change import Change
-from execcritic_harness.environments.updates import UninstallableError, Update, swapping
+from execcritic_harness.environments.updates import DependencyUpdate, UninstallableError, swapping
 
 Json = dict[str, Any]
 
@@ -25,7 +25,7 @@ _INSTALLS = {
 }
 
 
-def update(change: Change) -> Update:
+def update(change: Change) -> DependencyUpdate:
     """Base's own manifests are installed again, with the patch's names and versions in them."""
     before, names, contents = change.before, set[str](), dict[str, bytes]()
     root = json.loads(before.text("package.json") or "{}")
@@ -44,7 +44,7 @@ def update(change: Change) -> Update:
     elif lock in change.paths and not contents:
         raise UninstallableError(f"{lock} cannot be followed alone. Give the versions in package.json.")
     if not contents:
-        return Update()
+        return DependencyUpdate()
     fixed = [*_RUNNERS, *filter(_NAME.fullmatch, [root.get("name", "")])]
     tests = " -o ".join(f"-path {shlex.quote(f'*node_modules/{name}/package.json')}" for name in fixed)
     command = f"""fixed() {{ find . \\( {tests} \\) -exec cksum {{}} + | cut -d ' ' -f 1 | sort -u; }}

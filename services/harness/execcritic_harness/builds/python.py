@@ -9,9 +9,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from execcritic_harness.builds import backends
-from execcritic_harness.builds.change import Change, Tree
+from execcritic_harness.builds.change import Change, PatchedTree
 from execcritic_harness.environments.environment import Environment
-from execcritic_harness.environments.updates import UninstallableError, Update
+from execcritic_harness.environments.updates import DependencyUpdate, UninstallableError
 from execcritic_harness.sandbox.interface import EXCHANGE
 
 MAX_FILES = 100
@@ -22,20 +22,20 @@ _INCLUDE = re.compile(r"(?<!\S)(-r|--requirement|-c|--constraint)[\s=]*(\S+)")
 _CONSTRAINT = "-c "
 
 
-def build_update(change: Change) -> Update:
+def build_update(change: Change) -> DependencyUpdate:
     """For what the projects now need in order to be built."""
-    environment, update = change.environment, Update()
+    environment, update = change.environment, DependencyUpdate()
     for number, project in enumerate(environment.projects):
         before, after = (set(backends.build_system(project, tree)["requires"]) for tree in change.trees)
         if after - before and backends.is_isolated(environment, project):
             names = [_checked(line, _own_names(change)) for line in sorted(after - before)]
             name = f"build{number}"
             install = backends.install_requirements(environment, project, f"{EXCHANGE}/{name}", _WHEELS)
-            update += Update(names, f'cd "$(mktemp -d)"; {install}', {name: _listing(after)})
+            update += DependencyUpdate(names, f'cd "$(mktemp -d)"; {install}', {name: _listing(after)})
     return update
 
 
-def update(change: Change, built: Mapping[str, Sequence[str]]) -> Update:
+def update(change: Change, built: Mapping[str, Sequence[str]]) -> DependencyUpdate:
     """`built` has what each project requires, by the metadata of its rebuild."""
     environment, recipe, projects = change.environment, change.environment.recipe, change.environment.projects
     before = _declared(change.before, (line for one in projects for line in one.requires))
@@ -44,7 +44,7 @@ def update(change: Change, built: Mapping[str, Sequence[str]]) -> Update:
     changed = {_checked(line, own) for line in sorted(after - before)}
     gone = set(_names(before - after)) - set(_names(after))
     if not changed | gone:
-        return Update()
+        return DependencyUpdate()
     # A fresh install takes the newest version that fits, unless the task itself chooses one.
     chosen = {recipe.runner, *own, *_names([*recipe.packages, *re.findall(r"[\w.-]+", recipe.install)])}
     free = (changed | gone) - chosen if backends.has_uv(environment) else set()
@@ -60,7 +60,7 @@ unneeded=$({backends.PACKAGES} unneeded {shlex.join(sorted(free & gone))})
 [ -z "$unneeded" ] || uv pip uninstall -q $unneeded
 {backends.pip(environment)} install -q {_WHEELS} {upgrades} -r $io/requirements -c $io/constraints
 {backends.PACKAGES} faults $io/before {shlex.join([recipe.runner, *own])}"""
-    return Update(sorted(changed | gone), script, {**backends.FILES, **files})
+    return DependencyUpdate(sorted(changed | gone), script, {**backends.FILES, **files})
 
 
 def _own_names(change: Change) -> list[str]:
@@ -70,7 +70,7 @@ def _own_names(change: Change) -> list[str]:
     return sorted(set(_names([*own, environment.recipe.sdist.requirement])))
 
 
-def _declared(tree: Tree, metadata: Iterable[str]) -> set[str]:
+def _declared(tree: PatchedTree, metadata: Iterable[str]) -> set[str]:
     """The lines that the task's install takes in, each requirement in one spelling."""
     environment, table = tree.environment, tree.toml("pyproject.toml")
     project, groups = table.get("project", {}), [("", list(_listed(tree)))]
@@ -93,7 +93,7 @@ def _is_installed(group: str, environment: Environment) -> bool:
     return bool(re.search(rf"(\[|,|--extra[= ]|--group[= ]){re.escape(group)}(?![\w-])", install))
 
 
-def _listed(tree: Tree) -> Iterator[str]:
+def _listed(tree: PatchedTree) -> Iterator[str]:
     """The lines of the requirements files that the install names, and of those that they include."""
     # Where no install was given, a new requirements.txt would be inferred.
     environment = tree.environment

@@ -10,13 +10,13 @@ from pydantic import BaseModel, ValidationError
 
 from execcritic.text import clip
 from execcritic_harness.builds import backends
-from execcritic_harness.builds.change import Tree
+from execcritic_harness.builds.change import PatchedTree
 from execcritic_harness.environments import toolchains
-from execcritic_harness.environments.environment import Project
+from execcritic_harness.environments.environment import PythonProject
 from execcritic_harness.execution.checkout import Checkout
 from execcritic_harness.execution.protection import Protection
 from execcritic_harness.languages.layouts import NATIVE, is_prose
-from execcritic_harness.sandbox.interface import BASE_GIT, EXCHANGE, REPO, Job
+from execcritic_harness.sandbox.interface import BASE_GIT, EXCHANGE, REPO, SandboxJob
 
 MESSAGE_CHARS = 3000
 BEFORE_TESTS = (
@@ -60,7 +60,7 @@ class Rebuilt:
     projects: Sequence[Metadata] = ()
 
 
-def script_for(tree: Tree, paths: Sequence[str]) -> str:
+def script_for(tree: PatchedTree, paths: Sequence[str]) -> str:
     """Returns the build that a change of these files calls for. Empty if there is none."""
     environment, code = (
         tree.environment,
@@ -80,7 +80,7 @@ def script_for(tree: Tree, paths: Sequence[str]) -> str:
     return "".join(f"(set -e; cd {REPO}\n{step}\n); [ $? = 0 ] || exit 1\n" for step in steps)
 
 
-def _feeds(project: Project, path: str) -> bool:
+def _feeds(project: PythonProject, path: str) -> bool:
     if project.folder != "." and not path.startswith(f"{project.folder}/"):
         return False
     compiled = path.endswith(".py") and any(module.startswith(path[:-2]) for module in project.native)
@@ -94,7 +94,7 @@ def _own_steps(install: str) -> list[str]:
     return ["\n".join(kept)] if any(map(_BUILD_STEP.match, kept)) else []
 
 
-def _node_steps(tree: Tree) -> Iterator[str]:
+def _node_steps(tree: PatchedTree) -> Iterator[str]:
     """What `npm install` runs of the project's own."""
     if toolchains.NODE in tree.environment.toolchains and (manifest := tree.text("package.json")):
         scripts = json.loads(manifest).get("scripts", {})
@@ -105,7 +105,9 @@ def _node_steps(tree: Tree) -> Iterator[str]:
 
 async def rebuild(checkout: Checkout, script: str, seconds: float, changed: Sequence[str] = ()) -> Rebuilt:
     """Runs a build. It has failed too if the project went on without a module that does not compile."""
-    outcome = await checkout.workspace.run(Job(script, seconds, files=backends.FILES, fetch=("answer",)))
+    outcome = await checkout.workspace.run(
+        SandboxJob(script, seconds, files=backends.FILES, fetch=("answer",))
+    )
     if outcome.limit:
         return Rebuilt(f"It exceeded the sandbox's {outcome.limit} limit.")
     try:

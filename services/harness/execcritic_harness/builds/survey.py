@@ -7,13 +7,13 @@ from dataclasses import replace
 from pydantic import TypeAdapter
 
 from execcritic_harness.builds import backends
-from execcritic_harness.builds.change import Tree
-from execcritic_harness.environments.environment import Environment, Project
-from execcritic_harness.sandbox.interface import EXCHANGE, Job, Outcome
+from execcritic_harness.builds.change import PatchedTree
+from execcritic_harness.environments.environment import Environment, PythonProject
+from execcritic_harness.sandbox.interface import EXCHANGE, Outcome, SandboxJob
 
 PING_SECONDS = 20
 
-_PROJECTS = TypeAdapter(list[Project])
+_PROJECTS = TypeAdapter(list[PythonProject])
 
 
 def ping(environment: Environment) -> str:
@@ -25,12 +25,14 @@ def ping(environment: Environment) -> str:
     return f'cd "$(mktemp -d)" && timeout {PING_SECONDS} bash -c {shlex.quote(" && ".join(pings))}'
 
 
-async def survey(run: Callable[[Job], Awaitable[Outcome]], draft: Environment, seconds: int) -> Environment:
+async def survey(
+    run: Callable[[SandboxJob], Awaitable[Outcome]], draft: Environment, seconds: int
+) -> Environment:
     """Finds Base's Python packages and whether the index answers. A failure only prevents rebuilds."""
     script = f"""({ping(draft)} && touch {EXCHANGE}/online) &
 {backends.PACKAGES} projects > {EXCHANGE}/found && mv {EXCHANGE}/found {EXCHANGE}/projects
 wait"""
-    found = (await run(Job(script, seconds, files=backends.FILES, fetch=("online", "projects")))).files
+    found = (await run(SandboxJob(script, seconds, files=backends.FILES, fetch=("online", "projects")))).files
     projects = _PROJECTS.validate_json(found.get("projects", b"[]"))
     environment = replace(draft, online="online" in found, projects=projects)
     for project in projects:
@@ -39,11 +41,11 @@ wait"""
     return environment
 
 
-def _fetching_requirements(environment: Environment, project: Project, seconds: int) -> Job:
+def _fetching_requirements(environment: Environment, project: PythonProject, seconds: int) -> SandboxJob:
     """A backend can ask for more than the project lists."""
-    tree = Tree(environment, {})
+    tree = PatchedTree(environment, {})
     listed = "".join(f"{line}\n" for line in backends.build_system(project, tree)["requires"])
     script = f"""{backends.install_requirements(environment, project, f"{EXCHANGE}/listed")} || exit
 {backends.call("requires", project, tree)}
 [ ! -s {EXCHANGE}/answer ] || {backends.install_requirements(environment, project, f"{EXCHANGE}/answer")}"""
-    return Job(script, seconds, files={**backends.FILES, "listed": listed.encode()})
+    return SandboxJob(script, seconds, files={**backends.FILES, "listed": listed.encode()})

@@ -20,9 +20,9 @@ from execcritic.files import remove, write_whole
 from execcritic.service import tracing
 from execcritic.settings import Settings
 from execcritic.v1.tasks_pb2 import Recipe
-from execcritic_harness.environments.environment import BuildRequest, Environment, Project
+from execcritic_harness.environments.environment import BuildRequest, Environment, PythonProject
 from execcritic_harness.environments.sources import BuildError
-from execcritic_harness.environments.updates import Update
+from execcritic_harness.environments.updates import DependencyUpdate
 from execcritic_harness.runners.registry import Runners
 from execcritic_harness.sandbox.backend import Sandbox
 
@@ -32,7 +32,7 @@ LAYOUT = 4
 UPDATED_SECONDS = 2 * 3600
 """How long an environment with a patch's dependencies outlasts its last use."""
 
-_UPDATED, _NO_UPDATE = "updated-environments", Update()
+_UPDATED, _NO_UPDATE = "updated-environments", DependencyUpdate()
 
 
 class Environments:
@@ -43,7 +43,7 @@ class Environments:
         self._settings = settings
         self._builds = asyncio.Semaphore(settings.sandbox.parallel)
 
-    async def get(self, recipe: Recipe, update: Update = _NO_UPDATE) -> Environment:
+    async def get(self, recipe: Recipe, update: DependencyUpdate = _NO_UPDATE) -> Environment:
         """Returns a recipe's environment, built if need be. With an update it is another, built anew."""
         sandbox = self._settings.sandbox
         salt = f"{LAYOUT} {sandbox.backend} {sandbox.base_image} {update.sha256}"
@@ -70,7 +70,7 @@ class Environments:
                         await asyncio.to_thread(remove, folder)
         return built
 
-    async def _build(self, recipe: Recipe, update: Update, folder: Path) -> Environment:
+    async def _build(self, recipe: Recipe, update: DependencyUpdate, folder: Path) -> Environment:
         self.runners.check(recipe)
         require_space(folder)
         await asyncio.to_thread(remove, folder)
@@ -117,7 +117,7 @@ class Environments:
             given=json_format.ParseDict(facts["given"], Recipe()),
             tree=facts["tree"],
             products=facts["products"],
-            projects=[Project(**project) for project in facts["projects"]],
+            projects=[PythonProject(**project) for project in facts["projects"]],
             online=facts["online"],
         )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from execcritic.settings import Settings
 from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.environments.toolchains import Toolchain
-from execcritic_harness.environments.updates import Update
+from execcritic_harness.environments.updates import DependencyUpdate
 from execcritic_harness.runners.registry import Runners
 from execcritic_harness.runners.runner import Runner
 from execcritic_harness.sandbox.interface import Image
@@ -18,7 +18,7 @@ class BuildRequest:
     """What a sandbox back end is asked to build."""
 
     recipe: Recipe
-    update: Update
+    update: DependencyUpdate
     """A patch's change to the dependencies, if any."""
     folder: Path
     """An empty folder in the cache, which becomes the image's."""
@@ -31,7 +31,7 @@ class BuildRequest:
 
 
 @dataclass(frozen=True)
-class Project:
+class PythonProject:
     """A Python package of the repository's, installed in place."""
 
     name: str
@@ -60,7 +60,7 @@ class Environment:
     """The git tree of Base."""
     products: Sequence[str] = ()
     """Some of what the install left in the repository, apart from dependencies."""
-    projects: Sequence[Project] = ()
+    projects: Sequence[PythonProject] = ()
     online: bool = False
     """Whether the package index answered when Base was built."""
 

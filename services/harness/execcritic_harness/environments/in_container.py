@@ -30,8 +30,8 @@ from execcritic_harness.sandbox.interface import (
     REPO,
     UID,
     VENV,
-    Job,
     Outcome,
+    SandboxJob,
 )
 
 UV = "/opt/bin/uv"
@@ -90,7 +90,7 @@ grep -q ':x:{UID}:' /etc/passwd || echo 'agent:x:{UID}:{UID}::{HOME}:/bin/bash' 
 class BuildContext(Protocol):
     """Where a build runs: as root, with the network and the image's own variables."""
 
-    async def run(self, job: Job) -> Outcome: ...
+    async def run(self, job: SandboxJob) -> Outcome: ...
 
     async def put(self, tar: IO[bytes]) -> None:
         """Unpacks a tar at the root."""
@@ -100,7 +100,7 @@ class BuildContext(Protocol):
 
 
 async def choose_image(request: BuildRequest) -> str:
-    """Returns the container image to build on. Without one of its own, Base is fetched, to see its language."""
+    """Returns the container image to build on. Base is fetched first if its language must decide."""
     if request.recipe.image.name:
         return request.recipe.image.name
     await asyncio.to_thread(sources.materialise, request.recipe, request.repo, request.settings)
@@ -119,7 +119,9 @@ async def provision(
     """Installs and commits Base in a container of `image`, which is then ready for HAND_OVER."""
     recipe, repo, seconds = request.recipe, request.repo, request.settings.sandbox.build_seconds
     await context.put(io.BytesIO(archive(await asyncio.to_thread(_read, online.certificates()), owner=0)))
-    await steps.succeed(context.run, f"finding git and patch in {image.reference}", Job(_REQUIRE, seconds))
+    await steps.succeed(
+        context.run, f"finding git and patch in {image.reference}", SandboxJob(_REQUIRE, seconds)
+    )
     if recipe.image.name:
         env, tracked = await _adopt(context, recipe.image, image_workdir, repo, seconds)
         full = inference.complete(request)
@@ -179,7 +181,7 @@ async def _adopt(
 ) -> tuple[dict[str, str], bytes]:
     """Puts the image's repository at REPO and copies its files out. Returns its variables and files."""
     given = f"revision={shlex.quote(image.revision)} remove={shlex.quote(' '.join(image.remove))}\n"
-    job = Job(
+    job = SandboxJob(
         relocation(image, image_workdir) + given + _ADOPT, seconds, _ANY_OWNER, fetch=("env", "tracked")
     )
     found = (await steps.succeed(context.run, f"finding the repository in {image.name}", job)).files

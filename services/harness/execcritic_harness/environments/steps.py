@@ -11,11 +11,11 @@ from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.builds.survey import ping, survey
 from execcritic_harness.environments.environment import BuildRequest, Environment
 from execcritic_harness.environments.sources import BuildError
-from execcritic_harness.environments.updates import UninstallableError, Update
+from execcritic_harness.environments.updates import DependencyUpdate, UninstallableError
 from execcritic_harness.sandbox import online
-from execcritic_harness.sandbox.interface import EXCHANGE, REPO, VENV, Job, Outcome
+from execcritic_harness.sandbox.interface import EXCHANGE, REPO, VENV, Outcome, SandboxJob
 
-Run = Callable[[Job], Awaitable[Outcome]]
+RunJob = Callable[[SandboxJob], Awaitable[Outcome]]
 
 SEAL_SECONDS = 900
 
@@ -88,20 +88,27 @@ def make_venv(given: Recipe, python: str) -> str:
 
 
 async def make_base(
-    run: Run, request: BuildRequest, draft: Environment, script: str, tracked: bytes, env: Mapping[str, str]
+    run: RunJob,
+    request: BuildRequest,
+    draft: Environment,
+    script: str,
+    tracked: bytes,
+    env: Mapping[str, str],
 ) -> Environment:
     """Runs the install, commits Base, and fills in `draft`. An update can raise UninstallableError."""
     update, seconds = request.update, request.settings.sandbox.build_seconds
 
-    async def in_base(job: Job) -> Outcome:
+    async def in_base(job: SandboxJob) -> Outcome:
         return await run(replace(job, env={**_GIT_ENV, **env}, files={**job.files, "tracked": tracked}))
 
     steps = ["set -e", f"cd {REPO}", _BACKDATE, _COMMIT, f"(\n{script or ':'}\n)", _REQUIRE_EDITABLE]
-    await succeed(in_base, "the install", Job("\n".join(steps), seconds))
+    await succeed(in_base, "the install", SandboxJob("\n".join(steps), seconds))
     built = await survey(in_base, draft, seconds)
     if update:
         await _update(in_base, built, update, seconds)
-    sealed = await succeed(in_base, "committing Base", Job(_SEAL, SEAL_SECONDS, fetch=("facts", "products")))
+    sealed = await succeed(
+        in_base, "committing Base", SandboxJob(_SEAL, SEAL_SECONDS, fetch=("facts", "products"))
+    )
     tree, strays = sealed.files["facts"].decode().split()
     if int(strays):
         raise BuildError(
@@ -111,17 +118,17 @@ async def make_base(
     return replace(built, tree=tree, products=products)
 
 
-async def _update(run: Run, built: Environment, update: Update, seconds: int) -> None:
+async def _update(run: RunJob, built: Environment, update: DependencyUpdate, seconds: int) -> None:
     """Installs a patch's dependencies. A failure is the patch's, unless the index has stopped answering."""
-    outcome = await run(Job(f"set -e; cd {REPO}\n{update.script}", seconds, files=update.files))
+    outcome = await run(SandboxJob(f"set -e; cd {REPO}\n{update.script}", seconds, files=update.files))
     if outcome.exit_code != 0:
-        if update.online and (await run(Job(ping(built), seconds))).exit_code != 0:
+        if update.online and (await run(SandboxJob(ping(built), seconds))).exit_code != 0:
             raise BuildError("the package index does not answer. Check the network, and run it again.")
         said = f"It exceeded the {outcome.limit} limit." if outcome.limit else online.redact(outcome.output)
         raise UninstallableError(said.strip()[-2000:])
 
 
-async def succeed(run: Run, what: str, job: Job) -> Outcome:
+async def succeed(run: RunJob, what: str, job: SandboxJob) -> Outcome:
     """Runs a step of a build, and raises BuildError if it fails."""
     outcome = await run(job)
     if outcome.exit_code != 0:

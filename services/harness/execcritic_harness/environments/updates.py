@@ -13,7 +13,7 @@ class UninstallableError(Exception):
 
 
 @dataclass(frozen=True)
-class Update:
+class DependencyUpdate:
     """It runs with the network, after Base's own install. No code of the patch or of a package does."""
 
     names: Sequence[str] = ()
@@ -27,12 +27,12 @@ class Update:
     def __bool__(self) -> bool:
         return bool(self.script)
 
-    def __add__(self, other: "Update") -> "Update":
+    def __add__(self, other: "DependencyUpdate") -> "DependencyUpdate":
         if not (self and other):
             return self or other
         script = f"(\n{self.script}\n)\n(\n{other.script}\n)"
         checked = self.checked_by_runner and other.checked_by_runner
-        return Update([*self.names, *other.names], script, {**self.files, **other.files}, checked)
+        return DependencyUpdate([*self.names, *other.names], script, {**self.files, **other.files}, checked)
 
     @property
     def sha256(self) -> str:
@@ -41,7 +41,7 @@ class Update:
 
 def swapping(
     names: Sequence[str], label: str, contents: Mapping[str, bytes], kept: Sequence[str], command: str
-) -> Update:
+) -> DependencyUpdate:
     """Runs a command while some of Base's files have other contents. Those and `kept` are then put back."""
     files = {f"{label}{number}": content for number, content in enumerate(contents.values())}
     paths = shlex.join(f"./{path}" for path in (*contents, *kept))
@@ -52,4 +52,4 @@ def swapping(
     script = f"""tar -cf {EXCHANGE}/{label}.tar --ignore-failed-read {paths} 2>/dev/null
 {swaps}{command}
 rm -f {paths}; tar -xf {EXCHANGE}/{label}.tar"""
-    return Update(names, script, files)
+    return DependencyUpdate(names, script, files)

@@ -17,9 +17,9 @@ from execcritic_harness.sandbox.interface import (
     EXCHANGE,
     PRIVATE,
     REPO,
-    Job,
     Outcome,
     SandboxError,
+    SandboxJob,
     Workspace,
 )
 
@@ -174,12 +174,12 @@ class Checkout:
         if files:
             copies = (f"cat {EXCHANGE}/{n} > {shlex.quote(f'./{path}')}" for n, path in enumerate(files))
             given = {str(n): content for n, content in enumerate(files.values())}
-            await self.workspace.run(Job("\n".join(copies), GIT_SECONDS, files=given))
+            await self.workspace.run(SandboxJob("\n".join(copies), GIT_SECONDS, files=given))
 
     async def git(self, script: str, files: Mapping[str, bytes], *fetch: str) -> Outcome:
         """Runs a script of ours, which must run nothing from the workspace."""
         outcome = await self.workspace.run(
-            Job(_START + script, GIT_SECONDS, _ENV, files, fetch, trusted=True)
+            SandboxJob(_START + script, GIT_SECONDS, _ENV, files, fetch, trusted=True)
         )
         if outcome.exit_code == _NO_GIT:
             raise SandboxError(f"git or patch cannot run in the sandbox: {outcome.output[-300:]}")

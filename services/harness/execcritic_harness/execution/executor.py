@@ -30,7 +30,7 @@ from execcritic_harness.execution.supplied import Supplied, apply_supplied
 from execcritic_harness.runners.report import Report
 from execcritic_harness.runners.runner import Invocation, Runner
 from execcritic_harness.sandbox.backend import Sandbox
-from execcritic_harness.sandbox.interface import Job, Outcome, SandboxError
+from execcritic_harness.sandbox.interface import Outcome, SandboxError, SandboxJob
 
 ATTEMPTS = 3
 RUNS_KEPT = 1024
@@ -189,7 +189,7 @@ class Executor:
                 rebuilt = await assemble(
                     self._builder, checkout, prepared.tree if build else None, source, tests
                 )
-                job = Job(
+                job = SandboxJob(
                     BEFORE_TESTS * rebuilt + launch.script, seconds, launch.env, launch.files, ["report"]
                 )
                 outcome = await checkout.workspace.run(job)

@@ -1,20 +1,17 @@
 """Applies a patch that anyone may have written, in whatever way it was taken."""
 
-import codecs
-import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from execcritic.git.patches import FilePatch, split_files
 from execcritic_harness.execution.checkout import APPLY, Checkout, PatchError
 from execcritic_harness.sandbox.interface import EXCHANGE
 
 MAX_HUNKS = 5000
 
-_FILE = re.compile(rb"(?m)^(?:diff --git .*\n(?:(?!diff --git |@@ ).*\n)*|--- .*\n\+\+\+ .*\n(?=@@ ))")
-_NAME = re.compile(rb"(?m)^(?:---|\+\+\+) (?!/dev/null)([^\t\r\n]+)")
 _FUZZY = "patch --batch --forward --fuzz=5 --no-backup-if-mismatch -r -"
 # Hunks go from the last to the first, so that none moves another. Each outcome is a letter in `notes`.
 _PLACE = f"""io={EXCHANGE}; : > $io/notes
@@ -41,45 +38,17 @@ class Supplied:
     """Files with hunks that Base already has, or that do not apply and could be spared."""
 
 
-@dataclass(frozen=True)
-class _Part:
-    """One file's share of a patch."""
-
-    head: bytes
-    hunks: bytes
-
-    @property
-    def names(self) -> list[str]:
-        """As they are written, the new one last."""
-        both = self.head.partition(b"\n")[0].removeprefix(b"diff --git ").rstrip()
-        return [_unquoted(name) for name in _NAME.findall(self.head) or [both[len(both) // 2 + 1 :]]]
-
-    def path(self, strip: int) -> str:
-        return self.names[-1].split("/", strip)[-1]
-
-    def pieces(self) -> list[bytes]:
-        whole = re.search(rb"(?m)^(rename |copy |old mode |(---|\+\+\+) /dev/null)", self.head)
-        hunks = [] if whole else re.split(rb"(?m)^(?=@@ )", self.hunks)[1:]
-        return [self.head + hunk for hunk in reversed(hunks or [self.hunks])]
-
-    def is_litter(self, strip: int, base: Path) -> bool:
-        """Whether it only mentions a binary file, or adds a file that Base has. Both come from taking the
-        diff of a whole build folder."""
-        again = b"\nnew file mode " in self.head and os.path.lexists(base / self.path(strip).lstrip("/"))
-        return again or bool(re.search(rb"(?m)^Binary files .* differ\r?$", self.head))
-
-
 async def apply_supplied(
     checkout: Checkout, patch: bytes, reverse: bool = False, spare: Callable[[str], bool] = lambda path: False
 ) -> Supplied:
-    """Applies it to a fresh Base, with fuzz if need be, as SWE-bench's harness does.
+    """Applies a patch to a fresh Base, with fuzz if need be, as SWE-bench's harness does.
 
     `spare` says of a file whether the patch can be graded without it. Raises PatchError.
     """
     if not patch.strip():
         return Supplied(b"")
     whole, base = patch if patch.endswith(b"\n") else patch + b"\n", checkout.environment.image.repo
-    parts = list(_parts(whole))
+    parts = list(split_files(whole))
     strip = int(not _lacks_prefixes(parts, base))
     if strip or reverse:
         try:
@@ -88,11 +57,11 @@ async def apply_supplied(
         except PatchError:
             if reverse or not parts:
                 raise
-    wanted = [part for part in parts if not part.is_litter(strip, base)] or parts
+    wanted = [part for part in parts if not _is_artifact(part, strip, base)] or parts
     script, files = [f"strip={strip}", _PLACE], dict[str, bytes]()
     for number, part in enumerate(wanted):
         pieces = {f"{number}.{n}": piece for n, piece in enumerate(part.pieces())}
-        files |= {str(number): part.head + part.hunks, **pieces}
+        files |= {str(number): part.head + part.body, **pieces}
         otherwise = (
             f'echo "spared {number}" >> $io/notes' if spare(part.path(strip)) else "{ cat $io/said; exit 1; }"
         )
@@ -103,29 +72,21 @@ async def apply_supplied(
     await checkout.record(forced=[part.path(strip) for part in wanted])
     noted = [(word, wanted[int(number)].path(strip)) for word, number in map(str.split, notes)]
     skipped = [path for word, path in noted if word != "fuzzed"]
-    skipped += [part.path(strip) for part in parts if part.is_litter(strip, base)]
+    skipped += [part.path(strip) for part in parts if _is_artifact(part, strip, base)]
     if not (applied := await checkout.patch()):
         raise PatchError("none of it changes Base")
     return Supplied(applied, any(word == "fuzzed" for word, _ in noted), [*dict.fromkeys(skipped)])
 
 
-def _parts(patch: bytes) -> Iterator[_Part]:
-    heads = list(_FILE.finditer(patch))
-    for head, end in zip(heads, [*(head.start() for head in heads[1:]), len(patch)], strict=False):
-        yield _Part(head[0], patch[head.end() : end])
+def _is_artifact(part: FilePatch, strip: int, base: Path) -> bool:
+    """Whether it only mentions a binary file, or adds one that Base has, as a build folder's diff does."""
+    return part.lacks_content or (part.creates and os.path.lexists(base / part.path(strip).lstrip("/")))
 
 
-def _lacks_prefixes(parts: Sequence[_Part], base: Path) -> bool:
+def _lacks_prefixes(parts: Sequence[FilePatch], base: Path) -> bool:
     """Whether its paths count from the repository's root, as with `git diff --no-prefix`."""
     if any(part.head.startswith((b"diff --git a/", b'diff --git "a/')) for part in parts):
         return False
     tops = {name.removeprefix("./").partition("/")[0] for part in parts for name in part.names}
     same = any(re.match(rb"diff --git (.+) \1\r?\n", part.head) for part in parts)
     return same or any(top and os.path.lexists(base / top) for top in tops - {"a", "b", ".."})
-
-
-def _unquoted(name: bytes) -> str:
-    if name.startswith(b'"'):
-        with contextlib.suppress(ValueError):
-            name = codecs.escape_decode(name[1:-1])[0]
-    return os.fsdecode(name)

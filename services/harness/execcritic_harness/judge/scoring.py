@@ -15,7 +15,7 @@ from execcritic_harness.execution import classifier
 from execcritic_harness.execution.checkout import PatchError
 from execcritic_harness.execution.concurrency import together
 from execcritic_harness.execution.executor import Execution, Executor, retried
-from execcritic_harness.sandbox.interface import Job
+from execcritic_harness.sandbox.interface import SandboxJob
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ class Scorer:
             if (path := shlex.quote(f"./{name}"))
         )
         async with self._executor.fresh(self._environment) as checkout:
-            await checkout.workspace.run(Job(script, seconds=60))
+            await checkout.workspace.run(SandboxJob(script, seconds=60))
             return await checkout.record()
 
     async def chosen(self, candidates: Sequence[Candidate]) -> list[tuple[bytes, bool]]:

@@ -10,7 +10,7 @@ from execcritic.settings import Settings
 from execcritic_harness.execution.supplied import apply_supplied
 from execcritic_harness.offline.replay import open_executor, store_base
 from execcritic_harness.referee.step_executor import StepExecutor
-from execcritic_harness.sandbox.interface import Job, Outcome, Workspace
+from execcritic_harness.sandbox.interface import Outcome, SandboxJob, Workspace
 
 
 def choose_seat(episode: Episode, step: Step, seat: str | None) -> str:
@@ -28,7 +28,7 @@ async def run_command(
 ) -> Outcome:
     """Runs one command in the workspace of the seat `name`."""
     async with _open_workspace(log, episode, step, name, settings) as workspace:
-        return await workspace.run(Job(command, step.after.spec.rules.test_seconds))
+        return await workspace.run(SandboxJob(command, step.after.spec.rules.test_seconds))
 
 
 async def run_shell(

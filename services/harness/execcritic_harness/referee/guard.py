@@ -22,7 +22,7 @@ Breakage = tuple[Execution, list[str]]
 """A run with the patch, and the tests that it broke."""
 
 
-class Guard:
+class RegressionGuard:
     """One episode's guard. It remembers what passes on Base."""
 
     def __init__(self, executor: Executor, environment: Environment, rules: pb.Rules) -> None:

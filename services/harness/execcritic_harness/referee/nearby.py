@@ -21,7 +21,7 @@ _NAMESAKE = 12.0
 
 
 def nearest(base: Path, patch: bytes, runnable: Callable[[str], bool], count: int) -> list[str]:
-    """Each file scores for its name, and for the patch's words in its path and text, the rare ones most."""
+    """Ranks test files by their names, and by the patch's words in their paths and text, rare ones most."""
     changed = [PurePosixPath(path) for path in patches.paths(patch)]
     names = {_name(path) for path in changed}
     places = {part.lower() for path in changed for part in path.parent.parts} | names
@@ -47,7 +47,7 @@ def _name(path: PurePosixPath) -> str:
 
 
 def _definitions(patch: bytes, base: Path) -> set[str]:
-    """What the patch defines, and the definitions that enclose each of its hunks."""
+    """Returns what the patch defines, and the definitions that enclose each of its hunks."""
     names = set()
     for path, section in patches.sections(patch):
         text = section.decode(errors="replace")
@@ -55,8 +55,8 @@ def _definitions(patch: bytes, base: Path) -> set[str]:
         if os.path.isfile(source := base / path) and source.resolve().is_relative_to(base.resolve()):
             with source.open("rb") as file:
                 lines = file.read(_READ_BYTES).decode(errors="replace").split("\n")
-            for start in re.findall(r"(?m)^@@ -(\d+)", text):
-                names.update(_enclosing(lines[: int(start) + 3]))
+            for start in patches.hunk_starts(section):
+                names.update(_enclosing(lines[: start + 3]))
     return names
 
 

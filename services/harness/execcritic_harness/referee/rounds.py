@@ -16,7 +16,7 @@ from execcritic_harness.execution.concurrency import together
 from execcritic_harness.execution.executor import Execution, Executor
 from execcritic_harness.execution.protection import Protection
 from execcritic_harness.referee.feedback import feedback, regressions
-from execcritic_harness.referee.guard import Guard
+from execcritic_harness.referee.guard import RegressionGuard
 
 _MIN_SHARE = 300
 _MINORITY = (
@@ -27,7 +27,7 @@ _MINORITY = (
 
 
 async def check_supplied(
-    executor: Executor, environment: Environment, state: State, guard: Guard
+    executor: Executor, environment: Environment, state: State, guard: RegressionGuard
 ) -> RoundChecked:
     """Of several contenders, the best."""
     started = time.monotonic()
@@ -55,7 +55,9 @@ async def check_supplied(
     return made[best]
 
 
-async def check_workspace(executor: Executor, checkout: Checkout, state: State, guard: Guard) -> RoundChecked:
+async def check_workspace(
+    executor: Executor, checkout: Checkout, state: State, guard: RegressionGuard
+) -> RoundChecked:
     """A dispute ends the seat, unless most checks pass its patch, so that only the rest are in dispute."""
     assert state.repair
     disputes = checks.disputes(state, state.repair)
@@ -71,7 +73,7 @@ async def check_workspace(executor: Executor, checkout: Checkout, state: State, 
 
 
 async def _check_workspace(
-    executor: Executor, checkout: Checkout, state: State, guard: Guard
+    executor: Executor, checkout: Checkout, state: State, guard: RegressionGuard
 ) -> RoundChecked:
     seat, environment = state.repair, checkout.environment
     assert seat
@@ -96,7 +98,7 @@ async def _check_workspace(
 
 
 async def _run(
-    executor: Executor, environment: Environment, state: State, checked: RoundChecked, guard: Guard
+    executor: Executor, environment: Environment, state: State, checked: RoundChecked, guard: RegressionGuard
 ) -> RoundChecked:
     if not checked.patch:
         return _invalid(checked, "The patch is empty: it changes no source.")
@@ -160,7 +162,7 @@ def _failures(
     return "" if answered else clip("\n\n".join(parts), limit)
 
 
-async def _guard(guard: Guard, state: State, checked: RoundChecked) -> str:
+async def _guard(guard: RegressionGuard, state: State, checked: RoundChecked) -> str:
     """Fills in the guard's result, and returns what the agent is told of it."""
     assert state.repair
     result, breakages = await guard.run(checked.patch)

@@ -14,7 +14,7 @@ from execcritic.v1.turns_pb2 import Call, CallResult
 from execcritic_harness.environments.environment import Environment
 from execcritic_harness.execution.checkout import Checkout, PatchError
 from execcritic_harness.execution.executor import Executor
-from execcritic_harness.sandbox.interface import Job
+from execcritic_harness.sandbox.interface import SandboxJob
 
 # Bytecode is matched to its source by the second, so it could hide a quick edit.
 _ENV = {"PYTHONDONTWRITEBYTECODE": "1"}
@@ -122,7 +122,7 @@ async def _bash(checkout: Checkout, command: str, seconds: float, chars: int) ->
     if "\0" in command:
         return CallResult(output="Not run: a command cannot hold a NUL character.")
     with tracing.span("execute_tool bash", _SPAN):
-        outcome = await checkout.workspace.run(Job(command, seconds, _ENV))
+        outcome = await checkout.workspace.run(SandboxJob(command, seconds, _ENV))
     return CallResult(output=clip(outcome.output, chars), exit_code=outcome.exit_code, limit=outcome.limit)
 
 

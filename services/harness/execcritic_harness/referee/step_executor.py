@@ -11,7 +11,7 @@ from execcritic_harness.environments.environment import Environment
 from execcritic_harness.execution.executor import Executor
 from execcritic_harness.referee import rounds
 from execcritic_harness.referee.gate import Gate
-from execcritic_harness.referee.guard import Guard
+from execcritic_harness.referee.guard import RegressionGuard
 from execcritic_harness.referee.seat_workspace import SeatWorkspace
 
 
@@ -24,7 +24,7 @@ class StepExecutor:
         self._run_id = run_id
         self._environment: Environment | None = None
         self._workspaces: dict[str, SeatWorkspace] = {}
-        self._guard: Guard | None = None
+        self._guard: RegressionGuard | None = None
 
     async def close(self) -> None:
         await asyncio.gather(*(workspace.close() for workspace in self._workspaces.values()))
@@ -81,7 +81,7 @@ class StepExecutor:
         self, environment: Environment, state: State, seat: Seat, workspace: SeatWorkspace
     ) -> ev.RoundChecked:
         executor = self._for(state)
-        self._guard = self._guard or Guard(executor, environment, state.spec.rules)
+        self._guard = self._guard or RegressionGuard(executor, environment, state.spec.rules)
         if seat.turns:
             return await rounds.check_workspace(executor, await workspace.checkout(seat), state, self._guard)
         return await rounds.check_supplied(executor, environment, state, self._guard)

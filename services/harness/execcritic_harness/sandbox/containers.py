@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from execcritic_harness.sandbox.interface import Image, Job, env_of, script_of
+from execcritic_harness.sandbox.interface import Image, SandboxJob, env_of, script_of
 
 TRUSTED_GID = 1999
 """A trusted job is the agent's user with this group, which alone can enter PRIVATE."""
@@ -30,7 +30,7 @@ def exports(env: Mapping[str, str]) -> str:
     return f"export {shlex.join(f'{name}={value}' for name, value in env.items())}"
 
 
-def whole_script(job: Job, image: Image) -> str:
+def whole_script(job: SandboxJob, image: Image) -> str:
     """Returns a job's script with its variables, for a shell that starts with none."""
     return f"{exports(env_of(job, image))}; {script_of(job)}"
 

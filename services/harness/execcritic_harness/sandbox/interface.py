@@ -49,7 +49,7 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Job:
+class SandboxJob:
     """One script to run in a workspace."""
 
     script: str
@@ -78,12 +78,12 @@ class Outcome:
     files: Mapping[str, bytes] = field(default_factory=dict)
 
 
-def script_of(job: Job) -> str:
+def script_of(job: SandboxJob) -> str:
     """Returns the whole script that a back end gives to bash."""
     return f"umask 022; [ -x {REPO} ] || chmod u+rwx {REPO}; cd {REPO} || exit; {job.script}\n"
 
 
-def env_of(job: Job, image: Image) -> dict[str, str]:
+def env_of(job: SandboxJob, image: Image) -> dict[str, str]:
     """Returns all the variables that a job may see."""
     return {**ENV, **({} if job.trusted else image.env), **job.env}
 
@@ -92,7 +92,7 @@ class Workspace(ABC):
     """A private copy of Base and a scratch folder. Files last between jobs, and processes do not."""
 
     @abstractmethod
-    async def run(self, job: Job) -> Outcome:
+    async def run(self, job: SandboxJob) -> Outcome:
         """Runs a job offline, within the limits. Raises SandboxError only for a fault of the sandbox's."""
 
     @abstractmethod

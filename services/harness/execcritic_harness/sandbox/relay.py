@@ -19,9 +19,6 @@ _ANSWERED = ("Content-Type", "Content-Range", "Accept-Ranges")
 @contextlib.asynccontextmanager
 async def open_relay(indexes: Sequence[str]) -> AsyncIterator[dict[str, str]]:
     """Yields a URL on loopback for each index. Its random prefix keeps other users out."""
-    if not indexes:
-        yield {}
-        return
     trust = ssl.create_default_context()
     for file in online.certificates().values():
         trust.load_verify_locations(file)

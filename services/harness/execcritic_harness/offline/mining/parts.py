@@ -1,6 +1,5 @@
 """Parts of Gold. One that the hidden tests reject is a plausible wrong patch."""
 
-import re
 from collections.abc import Iterator
 from itertools import chain
 
@@ -12,14 +11,14 @@ Piece = tuple[bytes, bytes]
 
 
 def parts_of(gold: bytes) -> Iterator[bytes]:
-    """The nearest misses first: all but one hunk, all but one file, one file, one hunk.
+    """Yields the nearest misses first: all but one hunk, all but one file, one file, one hunk.
 
     Each has all of Gold's prose, so that none is wrong only for the lack of a page.
     """
     prose = b"".join(section for path, section in patches.sections(gold) if is_prose(path))
     pieces: list[Piece] = []
     for path, section in patches.sections(gold):
-        header, *hunks = re.split(rb"(?m)^(?=@@ )", section)
+        header, hunks = patches.split_hunks(section)
         pieces += [] if is_prose(path) else [(header, hunk) for hunk in hunks or [b""]]
     headers = list(dict.fromkeys(header for header, _ in pieces))
     seen = {b"", _joined(pieces)}

@@ -68,7 +68,7 @@ class Trial:
         if all(map(is_prose, patches.paths(source.patch))):
             raise Dropped("it changes no source")
         hidden = {path for path in protected if not Protection(self._environment).is_mixed(path)}
-        deleted = {path for path, part in patches.sections(change) if b"\ndeleted file mode " in part}
+        deleted = patches.deleted(change)
         return Answers(
             gold=patches.without(change, hidden),
             test_patch=patches.without(change, set(patches.paths(change)) - hidden),

@@ -9,11 +9,11 @@ from execcritic_harness.environments import inference, sources, steps, toolchain
 from execcritic_harness.environments.environment import BuildRequest, Environment
 from execcritic_harness.environments.interpreters import find_interpreter
 from execcritic_harness.sandbox.bubblewrap.mounts import HostImage
-from execcritic_harness.sandbox.interface import ENV, VENV, Job, Outcome
+from execcritic_harness.sandbox.interface import ENV, VENV, Outcome, SandboxJob
 
 
 async def build_on_host(
-    request: BuildRequest, run: Callable[[HostImage, Job], Awaitable[Outcome]]
+    request: BuildRequest, run: Callable[[HostImage, SandboxJob], Awaitable[Outcome]]
 ) -> Environment:
     """Installs Base in the request's folder. `run` runs a job that may write it and use the network."""
     folder, repo, settings = request.folder, request.repo, request.settings

@@ -31,15 +31,14 @@ from execcritic_harness.sandbox.interface import (
     PRIVATE,
     REPO,
     VENV,
-    Job,
     Outcome,
     SandboxError,
+    SandboxJob,
     Workspace,
     env_of,
     script_of,
 )
 from execcritic_harness.sandbox.owner_lock import OwnerLock
-from execcritic_harness.sandbox.relay import open_relay
 
 TURNS_A_CORE = 4
 
@@ -70,7 +69,7 @@ class Bubblewrap(Sandbox[HostImage]):
             workspace = BubblewrapWorkspace(self, image, self._folder())
             try:
                 script = "touch probe; for p in git patch; do command -v $p >/dev/null || echo $p; done"
-                outcome = await workspace.run(Job(script, seconds=60))
+                outcome = await workspace.run(SandboxJob(script, seconds=60))
             except SandboxError as error:
                 raise OperationalError(
                     f"no sandbox: {error}. {cure(self._program, self._settings)}"
@@ -90,13 +89,13 @@ class Bubblewrap(Sandbox[HostImage]):
     async def build(self, request: BuildRequest) -> Environment:
         return await build_on_host(request, self._run_online)
 
-    async def _run_online(self, image: HostImage, job: Job) -> Outcome:
+    async def _run_online(self, image: HostImage, job: SandboxJob) -> Outcome:
         """Runs a job that may write the image and use the network."""
         folder, parts = self._folder(), _parts(image)
         binds = [word for inside, part in parts.items() for word in ("--bind", str(part), inside)]
         limits = self._settings.sandbox.for_builds()
         try:
-            async with open_relay(online.private_indexes()) as relayed:
+            async with _relay() as relayed:
                 binds = [*mounts.network(relayed), *binds]
                 return await self.run(image, folder, binds, job, [*parts.values()], limits)
         finally:
@@ -119,7 +118,7 @@ class Bubblewrap(Sandbox[HostImage]):
         image: HostImage,
         folder: Path,
         binds: Sequence[str],
-        job: Job,
+        job: SandboxJob,
         writable: Sequence[Path],
         limits: SandboxSettings | None = None,
     ) -> Outcome:
@@ -153,7 +152,7 @@ class Bubblewrap(Sandbox[HostImage]):
         """Runs a person's shell, with no limits, on a terminal of its own so it cannot type into theirs."""
         columns, rows = shutil.get_terminal_size()
         env = {"TERM": os.environ.get("TERM", "dumb")}
-        job = Job(rf"stty rows {rows} cols {columns}; PS1='sandbox:\w\$ ' exec bash --norc -i", 0, env)
+        job = SandboxJob(rf"stty rows {rows} cols {columns}; PS1='sandbox:\w\$ ' exec bash --norc -i", 0, env)
         with contextlib.ExitStack() as stack:
             argv, inherited = self.command(stack, image, folder, binds, job)
             for fd in inherited:
@@ -167,7 +166,7 @@ class Bubblewrap(Sandbox[HostImage]):
         image: HostImage,
         folder: Path,
         binds: Sequence[str],
-        job: Job,
+        job: SandboxJob,
     ) -> tuple[list[str], list[int]]:
         """Returns the start of bubblewrap's command line, and the open files that it needs."""
         generated = mounts.small_files(offline="--share-net" not in binds)
@@ -202,7 +201,7 @@ class BubblewrapWorkspace(Workspace):
         # The kernel does not refuse two mounts of one upper folder.
         self._lock = asyncio.Lock()
 
-    async def run(self, job: Job) -> Outcome:
+    async def run(self, job: SandboxJob) -> Outcome:
         binds, uppers = self.layers()
         if job.trusted:
             binds += ["--ro-bind", str(self._image.repo / ".git"), BASE_GIT]
@@ -234,6 +233,15 @@ class BubblewrapWorkspace(Workspace):
 
     async def close(self) -> None:
         await asyncio.to_thread(remove, self.folder)
+
+
+def _relay() -> contextlib.AbstractAsyncContextManager[dict[str, str]]:
+    """Opens a relay to the private indexes. Most machines have none, and its HTTP server is slow to load."""
+    if not (indexes := online.private_indexes()):
+        return contextlib.nullcontext({})
+    from execcritic_harness.sandbox.relay import open_relay
+
+    return open_relay(indexes)
 
 
 def _parts(image: HostImage) -> dict[str, Path]:

@@ -32,9 +32,9 @@ from execcritic_harness.sandbox.interface import (
     EXCHANGE,
     MAX_FETCH_BYTES,
     UID,
-    Job,
     Outcome,
     SandboxError,
+    SandboxJob,
     Workspace,
 )
 from execcritic_harness.sandbox.output import Output
@@ -74,7 +74,7 @@ class Docker(Sandbox[RegistryImage]):
         workspace = DockerWorkspace(self, stock, building=True)
         try:
             built = await in_container.provision(workspace, request, stock, config.get("WorkingDir") or "")
-            hand_over = Job(in_container.HAND_OVER, self.limits.build_seconds)
+            hand_over = SandboxJob(in_container.HAND_OVER, self.limits.build_seconds)
             await steps.succeed(workspace.run, "handing Base over", hand_over)
             container = await workspace.container()
             reference = await asyncio.to_thread(container.commit, REPOSITORY, request.folder.name)
@@ -135,7 +135,7 @@ class DockerWorkspace(Workspace):
             self._container = None
             await asyncio.to_thread(container.remove)
 
-    async def run(self, job: Job) -> Outcome:
+    async def run(self, job: SandboxJob) -> Outcome:
         async with self._lock:
             self._jobs += not job.trusted
             container, output = await self.container(), Output()
@@ -161,7 +161,7 @@ class DockerWorkspace(Workspace):
             found = await asyncio.to_thread(_fetch, container, job)
             return Outcome(None if limit else exit_code, limit, output.text(), seconds, found)
 
-    def _start(self, container: Container, job: Job) -> str:
+    def _start(self, container: Container, job: SandboxJob) -> str:
         if self._building:
             user, script, env = "0:0", job.script, {**online.variables(), **job.env}
             argv = ["/bin/bash", SCRIPT_FILE]
@@ -218,6 +218,6 @@ class DockerWorkspace(Workspace):
         return "time", None
 
 
-def _fetch(container: Container, job: Job) -> dict[str, bytes]:
+def _fetch(container: Container, job: SandboxJob) -> dict[str, bytes]:
     found = {name: container.read_plain(f"{EXCHANGE}/{name}", MAX_FETCH_BYTES) for name in job.fetch}
     return {name: data for name, data in found.items() if data is not None}

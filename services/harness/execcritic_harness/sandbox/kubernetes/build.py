@@ -11,7 +11,7 @@ from execcritic_harness.environments import in_container, steps
 from execcritic_harness.environments.environment import BuildRequest, Environment
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.sandbox.containers import RegistryImage
-from execcritic_harness.sandbox.interface import EXCHANGE, REPO, Job, Outcome, SandboxError
+from execcritic_harness.sandbox.interface import EXCHANGE, REPO, Outcome, SandboxError, SandboxJob
 from execcritic_harness.sandbox.kubernetes.calls import KEEP, FailedError, Files, call
 from execcritic_harness.sandbox.kubernetes.jobs import MEASURE, run_as_root
 from execcritic_harness.sandbox.kubernetes.pod import Pod, PullError
@@ -61,7 +61,7 @@ class _PodBuildContext:
     def __init__(self, pod: Pod) -> None:
         self._pod = pod
 
-    async def run(self, job: Job) -> Outcome:
+    async def run(self, job: SandboxJob) -> Outcome:
         return await run_as_root(self._pod, job)
 
     async def call(self, script: str, files: Files | None = None) -> bytes:
@@ -113,7 +113,7 @@ async def _build(context: _PodBuildContext, request: BuildRequest, image: Regist
     workdir = os.fsdecode(await context.call(_INSPECT))
     # Each pod moves the repository for itself, which keeps what is installed inside it out of the layer.
     relocate = in_container.relocation(recipe.image, workdir)
-    job = Job(f"env -0 > {EXCHANGE}/env\n{relocate}", seconds, fetch=("env",))
+    job = SandboxJob(f"env -0 > {EXCHANGE}/env\n{relocate}", seconds, fetch=("env",))
     listing = (await steps.succeed(context.run, f"finding the repository in {image.reference}", job)).files[
         "env"
     ]

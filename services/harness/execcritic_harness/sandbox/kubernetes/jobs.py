@@ -17,9 +17,9 @@ from execcritic_harness.sandbox.interface import (
     REPO,
     UID,
     Image,
-    Job,
     Outcome,
     SandboxError,
+    SandboxJob,
 )
 from execcritic_harness.sandbox.kubernetes.calls import call
 from execcritic_harness.sandbox.kubernetes.pod import Pod
@@ -34,13 +34,13 @@ _SUPERVISE = resources.files(__package__).joinpath("supervise.sh").read_text()
 _UNMEASURED = 1 << 40
 
 
-async def run_as_agent(pod: Pod, job: Job, image: Image, base_kb: int) -> Outcome:
+async def run_as_agent(pod: Pod, job: SandboxJob, image: Image, base_kb: int) -> Outcome:
     user = f"{UID}:{TRUSTED_GID if job.trusted else UID}"
     disk_kb = _UNMEASURED if job.trusted else base_kb + (pod.limits.disk_mb << 10)
     return await _supervise(pod, job, whole_script(job, image), user, disk_kb)
 
 
-async def run_as_root(pod: Pod, job: Job) -> Outcome:
+async def run_as_root(pod: Pod, job: SandboxJob) -> Outcome:
     """For a build, with the image's own variables."""
     script = f"{exports({**online.variables(), **job.env})}; unset ${{!KUBERNETES_@}}\n{job.script}"
     started = time.monotonic()
@@ -50,7 +50,7 @@ async def run_as_root(pod: Pod, job: Job) -> Outcome:
         return Outcome(None, await pod.fatal_limit(error), "", time.monotonic() - started)
 
 
-async def _supervise(pod: Pod, job: Job, script: str, user: str, disk_kb: int) -> Outcome:
+async def _supervise(pod: Pod, job: SandboxJob, script: str, user: str, disk_kb: int) -> Outcome:
     output_bytes = pod.limits.output_mb << 20
     given: Mapping[str, object] = {
         "user": user,

@@ -17,9 +17,9 @@ from execcritic_harness.environments.environment import BuildRequest, Environmen
 from execcritic_harness.sandbox.backend import Sandbox
 from execcritic_harness.sandbox.containers import RegistryImage
 from execcritic_harness.sandbox.interface import (
-    Job,
     Outcome,
     SandboxError,
+    SandboxJob,
     Workspace,
 )
 from execcritic_harness.sandbox.kubernetes.api import KubernetesApi, RefusedError
@@ -116,7 +116,7 @@ class PodWorkspace(Workspace):
             self._pod = None
             await pod.remove()
 
-    async def run(self, job: Job) -> Outcome:
+    async def run(self, job: SandboxJob) -> Outcome:
         async with self._lock:
             self._jobs += not job.trusted
             pod, started = self._pod or await self._start_pod(), time.monotonic()
