@@ -1,4 +1,4 @@
-"""Each kind of fault that other graders have met, with its right result. docs/reference/threats.md is the index."""
+"""Each known fault of other graders, with its right result. docs/reference/threats.md is the index."""
 
 import hashlib
 

@@ -7,8 +7,8 @@ from typing import Any
 from pygments.lexers import find_lexer_class_for_filename  # type: ignore[import-untyped]
 from pygments.token import Token  # type: ignore[import-untyped]
 
-from execcritic.analysis.report import Json
 from execcritic.git.patches import Line, numbered
+from execcritic_cli.viewer import Json
 
 MAX_LINES = 3000
 MAX_LINE_CHARS = 2000

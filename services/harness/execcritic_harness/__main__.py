@@ -22,14 +22,9 @@ def _judge(settings: Settings) -> None:
 
 
 def _check(settings: Settings) -> None:
-    from execcritic_harness.sandbox.locate import open_sandbox
+    from execcritic_harness.offline.check import check_harness
 
-    async def open_and_close() -> None:
-        async with open_sandbox(settings):
-            pass
-
-    make_own_folders(settings)
-    asyncio.run(open_and_close())
+    asyncio.run(check_harness(settings))
 
 
 def main() -> None:

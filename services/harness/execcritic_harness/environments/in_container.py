@@ -10,9 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Protocol
 
-import uv
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from execcritic import tools
 from execcritic.service.rpc import MAX_BASE_BYTES
 from execcritic.v1.tasks_pb2 import ContainerImage
 from execcritic_harness.environments import inference, sources, steps
@@ -136,7 +136,7 @@ async def provision(
         script = f"{steps.make_venv(recipe, 'python3')}\n{full.install}" if full.python else full.install
         env |= {"VIRTUAL_ENV": VENV} if full.python else {}
         with tempfile.TemporaryFile(dir=repo.parent) as file:
-            await asyncio.to_thread(_pack, repo, file)
+            await asyncio.to_thread(_pack, request, file)
             await context.put(file)
     runner = request.runners[full.runner]
     offline = dict(pair for one in runner.toolchains(repo) for pair in one.offline.items())
@@ -166,13 +166,13 @@ def _read(files: dict[str, str]) -> dict[str, bytes]:
     return {inside: Path(outside).read_bytes() for inside, outside in files.items()}
 
 
-def _pack(repo: Path, file: IO[bytes]) -> None:
+def _pack(request: BuildRequest, file: IO[bytes]) -> None:
     def as_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
         return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
     with tarfile.open(fileobj=file, mode="w") as tar:
-        tar.add(repo, REPO, filter=as_root)
-        tar.add(os.path.realpath(uv.find_uv_bin()), UV, filter=as_root)
+        tar.add(request.repo, REPO, filter=as_root)
+        tar.add(os.path.realpath(tools.uv(request.settings)), UV, filter=as_root)
     file.seek(0)
 
 

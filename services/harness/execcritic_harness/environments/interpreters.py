@@ -7,8 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import uv
-
+from execcritic import tools
 from execcritic.errors import OperationalError
 from execcritic.settings import Settings
 from execcritic_harness.environments.sources import BuildError
@@ -25,12 +24,13 @@ class Interpreter:
 
 
 async def find_interpreter(request: str, settings: Settings) -> tuple[Interpreter, str]:
-    """For a version or a range of versions. Also returns the interpreter's own version."""
+    """Finds a Python of a version or a range of versions, and returns it with its own version."""
     # uv would also take a path, and run it.
     if not re.fullmatch(r"[0-9<>=!~][0-9a-z<>=!~.,* ]*", request):
         raise BuildError(f"{request!r} is not a Python version. Give one such as 3.11.")
     options = ("--no-config", "--no-project", "--no-cache", "--system", "--no-python-downloads")
-    found = await _output(uv.find_uv_bin(), "python", "find", *options, request, PATH=_search_path())
+    uv = str(await asyncio.to_thread(tools.uv, settings))
+    found = await _output(uv, "python", "find", *options, request, PATH=_search_path())
     if not found:
         try:
             spec = f"python {request}.*" if request[0].isdigit() else f"python {request.replace(' ', '')}"
@@ -44,7 +44,7 @@ async def find_interpreter(request: str, settings: Settings) -> tuple[Interprete
 
 
 def _search_path() -> str:
-    """Our own Python comes first. pyenv's shims run only its current version, so its folders replace them."""
+    """Returns PATH with our own Python first, and pyenv's versions in place of its shims."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     on_path = [folder for folder in os.get_exec_path() if not folder.endswith("/shims")]
     versions = map(str, sorted(pyenv.glob("versions/3*/bin")))

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import AsyncIterator
 from typing import Any
 
-from execcritic import plugins
-from execcritic.errors import InputError, OperationalError, require_space
+from execcritic import extras, plugins
+from execcritic.errors import InputError, require_space
 from execcritic.settings import Settings
 from execcritic_harness.sandbox.backend import Sandbox
 from execcritic_harness.sandbox.bubblewrap.program import find_bubblewrap as find_bubblewrap
@@ -27,12 +27,9 @@ async def open_sandbox(settings: Settings) -> AsyncIterator[Sandbox[Any]]:
 
 
 def _load(name: str) -> type[Sandbox[Any]]:
-    try:
-        found = plugins.load("sandbox.backend", name, BUILT_IN)
-    except ModuleNotFoundError as error:
-        raise OperationalError(
-            f'no sandbox: {error.name} is missing. Install "execcritic[{name}]".'
-        ) from None
+    if name in extras.OPTIONAL:
+        extras.require(name)
+    found = plugins.load("sandbox.backend", name, BUILT_IN)
     if not (isinstance(found, type) and issubclass(found, Sandbox)):
         raise InputError(
             f"sandbox.backend names {name}. Name a subclass of execcritic_harness.extend.Sandbox."

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import uv
-
 import execcritic
 from execcritic_harness.sandbox import online
 from execcritic_harness.sandbox.interface import HOME, UID, Image
@@ -78,9 +76,10 @@ def small_files(offline: bool) -> dict[str, str | bytes]:
     return {**copied, **GENERATED_FILES, **(OFFLINE_HOSTS if offline else {})}
 
 
-def network(relayed: Mapping[str, str]) -> list[str]:
+def network(relayed: Mapping[str, str], uv: Path) -> list[str]:
+    """Gives a build the network, the certificates and uv."""
     arguments = ["--share-net", *_etc(_ETC_ONLINE + _ETC_ONLINE_TRUST)]
-    for inside, outside in {"/opt/bin/uv": uv.find_uv_bin(), **online.certificates()}.items():
+    for inside, outside in {"/opt/bin/uv": str(uv), **online.certificates()}.items():
         arguments += ["--ro-bind", outside, inside]
     return arguments + variables(online.variables(relayed))
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from execcritic import tools
 from execcritic.errors import OperationalError, require_space
 from execcritic.files import remove
 from execcritic.settings import SandboxSettings, Settings
@@ -91,12 +92,13 @@ class Bubblewrap(Sandbox[HostImage]):
 
     async def _run_online(self, image: HostImage, job: SandboxJob) -> Outcome:
         """Runs a job that may write the image and use the network."""
+        uv = await asyncio.to_thread(tools.uv, self._settings)
         folder, parts = self._folder(), _parts(image)
         binds = [word for inside, part in parts.items() for word in ("--bind", str(part), inside)]
         limits = self._settings.sandbox.for_builds()
         try:
             async with _relay() as relayed:
-                binds = [*mounts.network(relayed), *binds]
+                binds = [*mounts.network(relayed, uv), *binds]
                 return await self.run(image, folder, binds, job, [*parts.values()], limits)
         finally:
             await asyncio.to_thread(remove, folder)
