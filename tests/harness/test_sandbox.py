@@ -19,7 +19,8 @@ PLUGIN = Path(__file__).parents[1] / "support" / "logging_sandbox.py"
 
 class TestBuiltIn(sandbox_contract.TestSandboxContract):
     @pytest.fixture(scope="class", params=["bubblewrap", "docker", "kubernetes"])
-    def driver(self, request):
+    @classmethod
+    def driver(cls, request):
         return request.getfixturevalue(f"{request.param}_driver")
 
     def test_a_sandbox_that_cannot_start_is_our_error(self, driver, calc):

@@ -38,13 +38,15 @@ _TEST = "import calc\n\n\ndef test_add():\n    assert calc.add(2, 3) == 5\n"
 
 class TestSandboxContract:
     @pytest.fixture(scope="class")
-    def driver(self, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Driver]:
+    @classmethod
+    def driver(cls, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Driver]:
         flags = {"home": tmp_path_factory.mktemp("home"), "sandbox": LIMITS}
         with Driver.open(load_settings(flags=flags)) as driver:
             yield driver
 
     @pytest.fixture(scope="class")
-    def calc(self, driver: Driver, tmp_path_factory: pytest.TempPathFactory) -> Environment:
+    @classmethod
+    def calc(cls, driver: Driver, tmp_path_factory: pytest.TempPathFactory) -> Environment:
         folder = tmp_path_factory.mktemp("calc")
         (folder / "tests").mkdir()
         for path, text in {"pyproject.toml": _PYPROJECT, "calc.py": _SOURCE, "tests/test_old.py": ""}.items():
