@@ -1,1 +1,96 @@
-"""What ExecCritic's services share: the protocol core, the event log, tasks and the agent loop."""
+"""ExecCritic: one agent writes a regression test, a harness freezes it, and another agent fixes the source.
+
+These names are the public API, and `docs/reference/python-api.md` has examples. Each is imported when it is
+first used, so that a service loads only what it needs. The library prints nothing: it logs.
+"""
+
+import importlib
+import logging
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from execcritic.client.api import (
+        cancel,
+        cancel_async,
+        fetch,
+        fetch_async,
+        fix,
+        fix_async,
+        grade,
+        grade_async,
+        list_runs,
+        list_runs_async,
+        run,
+        run_async,
+        status,
+        status_async,
+    )
+    from execcritic.client.fix import FixResult
+    from execcritic.client.progress import Progress
+    from execcritic.client.reading import report
+    from execcritic.errors import InputError, OperationalError
+    from execcritic.inputs.issues import Issue
+    from execcritic.logs import Episode, Log, find_logs
+    from execcritic.protocol.results import Result
+    from execcritic.protocol.rewards import RewardSettings
+    from execcritic.settings import Settings, load_settings
+    from execcritic.v1.runs_pb2 import RunStatus
+
+__all__ = [
+    "Episode",
+    "FixResult",
+    "InputError",
+    "Issue",
+    "Log",
+    "OperationalError",
+    "Progress",
+    "Result",
+    "RewardSettings",
+    "RunStatus",
+    "Settings",
+    "cancel",
+    "cancel_async",
+    "fetch",
+    "fetch_async",
+    "find_logs",
+    "fix",
+    "fix_async",
+    "grade",
+    "grade_async",
+    "list_runs",
+    "list_runs_async",
+    "load_settings",
+    "report",
+    "run",
+    "run_async",
+    "status",
+    "status_async",
+]
+
+_MODULES = {
+    "client.api": "cancel cancel_async fetch fetch_async fix fix_async grade grade_async "
+    "list_runs list_runs_async run run_async status status_async",
+    "client.fix": "FixResult",
+    "client.progress": "Progress",
+    "client.reading": "report",
+    "errors": "InputError OperationalError",
+    "inputs.issues": "Issue",
+    "logs": "Episode Log find_logs",
+    "protocol.results": "Result",
+    "protocol.rewards": "RewardSettings",
+    "settings": "Settings load_settings",
+    "v1.runs_pb2": "RunStatus",
+}
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
+if not TYPE_CHECKING:  # A type checker would take any name for one of ours.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,5 +1,6 @@
-"""The library's `run`, `grade` and `report`, under the name that programs import them by."""
+"""The library's `run`, `grade` and `report`, which programs also import from here."""
 
-from execcritic.client.api import grade, report, run
+from execcritic.client.api import grade, run
+from execcritic.client.reading import report
 
 __all__ = ["grade", "report", "run"]

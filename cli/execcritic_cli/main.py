@@ -10,7 +10,7 @@ from typing import Annotated, cast
 import typer
 
 from execcritic.errors import InputError, OperationalError, as_operational
-from execcritic_cli.commands import cluster, fix, logs, replay, run, seat, stack, tasks, train
+from execcritic_cli.commands import cluster, fix, logs, replay, run, seat, stack, status, tasks, train
 from execcritic_cli.render.terminal import NoteHandler, note, say
 
 BAD_INPUT = 2
@@ -40,6 +40,8 @@ app.command("import", rich_help_panel="Logs")(logs.import_)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(seat.app, name="seat")
 app.add_typer(train.app, name="train")
+for command in status.COMMANDS:
+    app.command(rich_help_panel="Runs on a cluster")(command)
 for operation in (*stack.COMMANDS, *cluster.COMMANDS):
     app.command(rich_help_panel="Operations")(operation)
 

@@ -38,6 +38,8 @@ class Dispatcher:
         slots: int,
     ) -> None:
         self.ready = asyncio.Event()
+        self.leads = False
+        """Whether this replica is the one that does what only one should. For a moment, two may think so."""
         self._loop = asyncio.get_running_loop()
         self._consumer = GroupConsumer(settings, group_of(user), topics, opens, self._deliver)
         self._session_seconds = settings.session_seconds
@@ -98,6 +100,7 @@ class Dispatcher:
             return
         if update.generation > self._generation:
             self._begin(update.generation)
+        self.leads = update.leads
         for event in update.events:
             if event.episode_id not in self._finished:
                 self._put(event)
@@ -135,7 +138,7 @@ class Dispatcher:
             self._tasks[inbox].add_done_callback(lambda _: self._tasks.pop(inbox))
 
     def _begin(self, generation: int) -> None:
-        self._generation = generation
+        self._generation, self.leads = generation, False
         self._carried |= {name: inbox for name, inbox in self._inboxes.items() if inbox in self._tasks}
         self._inboxes, self._unstarted, self._finished = {}, [], set()
 
@@ -153,12 +156,10 @@ class Dispatcher:
                 self._failed.set_exception(error)
             return
         except Exception:
-            log.exception("set aside episode %s", name)
+            log.exception("skipped episode %s", name)
             metrics.count_skipped()
         finally:
-            if inbox.admitted:
-                self._load.running -= 1
-                self._slots.release()
+            inbox.release()
         if inbox in (self._inboxes.get(name), self._carried.get(name)):
             self._finish(inbox)
 

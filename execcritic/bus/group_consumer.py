@@ -34,6 +34,8 @@ class Update:
     forgotten: Sequence[str] = ()
     caught_up: bool = False
     """All that was written before this generation began has been delivered."""
+    leads: bool = False
+    """This member has partition 0, which only one member of a group has."""
 
 
 class GroupConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -116,6 +118,7 @@ class GroupConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         log.info("reading partitions %s", sorted({partition.partition for partition in partitions}))
         committed, commit_at = dict(positions), time.monotonic()
         decoder, tracker, pace = Decoder(), OffsetTracker(), Linger()
+        leads = any(partition.partition == 0 for partition in partitions)
         wait_ms = 0  # With nothing to read, the first poll would only hold up readiness.
 
         while not self._stopping.is_set():
@@ -141,7 +144,7 @@ class GroupConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
                 offsets, forgotten = tracker.advance(whole, now)
                 if offsets != committed and self._commit(consumer, offsets):
                     committed = offsets
-            self._deliver(Update(generation, events, forgotten, caught_up))
+            self._deliver(Update(generation, events, forgotten, caught_up, leads))
             linger = pace.after(*(event.episode_id for event in events))
             if caught_up and not connection.is_full(polled):
                 time.sleep(linger)

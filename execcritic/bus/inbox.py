@@ -61,6 +61,13 @@ class Inbox:
             with self.idle():
                 await asyncio.Future()
 
+    def release(self) -> None:
+        """Gives the slot back, if the episode holds one."""
+        if self.admitted:
+            self.admitted = False
+            self.load.running -= 1
+            self._slots.release()
+
     @contextlib.contextmanager
     def idle(self) -> Iterator[None]:
         """For a step that only waits, so that a draining replica does not wait for it."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Hashable, Iterable
 from typing import Generic, Self, TypeVar
 
-from execcritic.bus.dispatcher import Inbox
+from execcritic.bus.inbox import Inbox
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -21,7 +21,6 @@ from fsspec.implementations.local import LocalFileSystem
 from google.protobuf import json_format, proto
 
 from execcritic.client.connect import Harness, connect_existing
-from execcritic.client.driver import other_attempt
 from execcritic.client.stream import Stream
 from execcritic.client.upload import download_base
 from execcritic.errors import InputError
@@ -29,6 +28,7 @@ from execcritic.files import write_whole
 from execcritic.logs.store import FORMAT, Rollout
 from execcritic.private import make_private
 from execcritic.protocol.names import ID_PATTERN
+from execcritic.runs.slots import other_attempt
 from execcritic.settings import Settings
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.events_pb2 import Event

@@ -1,5 +1,6 @@
 """Finds the harness that a command will use: a cluster's, the one that `up` started, or one of its own."""
 
+import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Collection
@@ -53,7 +54,7 @@ async def connect(
         # Open episodes go on from these topics when the command is run again.
         keep = not all(rollout.complete for rollout in log.rollouts.values())
     finally:
-        own.stop(keep)
+        await asyncio.to_thread(own.stop, keep)
 
 
 @contextlib.asynccontextmanager

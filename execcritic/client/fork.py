@@ -1,20 +1,18 @@
-"""`execcritic fork`: an episode that keeps another's steps up to a point, and goes on with other models."""
+"""Makes an episode that keeps another's steps up to a point, and goes on with other models."""
 
 import logging
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from execcritic.client import plans
-from execcritic.client.driver import Slot, stem_of
-from execcritic.client.run import run_slots
+from execcritic.client.run import Request, Submission
 from execcritic.errors import InputError
 from execcritic.files import replacing
 from execcritic.inputs.tasks import read_tasks
 from execcritic.logs import Episode, Log, Step, require_played
 from execcritic.logs.store import LogWriter
 from execcritic.protocol.names import MASKING, REPAIR_SEAT, content_sha256, role_of, test_seat
-from execcritic.protocol.state import State
 from execcritic.settings import Settings
 from execcritic.v1.episodes_pb2 import EpisodeSpec
 from execcritic.v1.events_pb2 import Event
@@ -33,7 +31,7 @@ def fork(
     samples: int,
     out: Path,
     settings: Settings,
-) -> Mapping[str, State]:
+) -> Submission:
     require_played(episode)
     last = episode.step(number)
     if last.after.ended or any(seat.ending in MASKING for seat in last.after.seats.values()):
@@ -42,24 +40,24 @@ def fork(
     past = [kept for step in episode.steps[: number + 1] if step.event.seat for kept in _kept(step)]
     registration = RegisterTaskRequest(task=episode.state.task, answers=answers)
 
-    def slots(new: LogWriter) -> Iterator[Slot]:
+    def make(new: LogWriter) -> Request:
         base = episode.state.task.recipe.snapshot_sha256
         if log.base_file(base).exists() and not new.base_file(base).exists():
             new.base_file(base).parent.mkdir(exist_ok=True)
             with log.base_file(base).open("rb") as source, replacing(new.base_file(base)) as copy:
                 shutil.copyfileobj(source, copy)
-        for sample in range(samples):
-            (one := EpisodeSpec()).CopyFrom(spec)
-            one.sample = sample
-            yield Slot(registration, one, stem_of(one, new), past)
+        run = plans.run_spec(settings)
+        run.samples, run.preset = samples, spec.preset
+        run.episodes.append(spec)
+        return Request(run, [registration], past)
 
-    return run_slots(slots, out, settings)
+    return Submission(out, settings, make)
 
 
 def answers_of(
     episode: Episode, tasks: Path | None, candidates: Path | None, settings: Settings
 ) -> Answers | None:
-    """A log holds none, so they come from the task's file."""
+    """Reads the answers from the task's file, since a log holds none."""
     spec = episode.state.spec
     if tasks:
         rows = read_tasks(tasks, frozenset([spec.instance_id]))
@@ -72,7 +70,7 @@ def answers_of(
 
 
 def _spec(episode: Episode, last: Step, answers: Answers | None, settings: Settings) -> EpisodeSpec:
-    """A seat keeps its prompt and its form of actions, since its conversation goes on."""
+    """Makes the fork's spec. A seat keeps its prompt and form of actions, since its conversation goes on."""
     (spec := EpisodeSpec()).CopyFrom(episode.state.spec)
     spec.forked_from = f"{episode.id}@{last.number}"
     spec.answers_sha256 = content_sha256(answers) if answers else ""

@@ -1,8 +1,7 @@
-"""Turns a command's files and flags into the episodes that it asks for."""
+"""Turns files of tasks, patches and tests, and the settings, into what a run asks the harness for."""
 
-import hashlib
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -15,9 +14,11 @@ from execcritic.inputs.rows import read_rows
 from execcritic.inputs.supplied import BundleRow, CandidateRow, PatchRow
 from execcritic.inputs.tasks import TaskRow
 from execcritic.protocol.names import Role, roles_of
-from execcritic.protocol.rules import GUARDED_CHECKS, Rules
+from execcritic.protocol.presets import GUARDED, PAPER
+from execcritic.runs.budget import run_budget
 from execcritic.settings import SEAT_ENDPOINT, Settings
 from execcritic.v1.episodes_pb2 import Contender, EpisodeSpec, Policy, TestSource
+from execcritic.v1.runs_pb2 import RunSpec
 from execcritic.v1.tasks_pb2 import Answers, Candidate
 
 logger = logging.getLogger(__name__)
@@ -31,15 +32,21 @@ P = TypeVar("P", bound=PatchRow)
 
 
 @dataclass(frozen=True)
-class Job:
-    """One task and its episodes. Their specs still lack the hashes of the task and its answers."""
-
+class PlannedTask:
     row: TaskRow
     answers: Answers | None
-    specs: Sequence[EpisodeSpec]
+    episodes: Sequence[EpisodeSpec]
+    """Only what sets each apart. The harness fills in the rest from the run's spec."""
     candidates: Sequence[CandidateRow] = ()
-    own: tuple[Path, ...] = ()
-    """What the command reads and keeps, which must stay out of the task's Base."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: RunSpec
+    """It gets its episodes once the tasks have their hashes."""
+    tasks: Sequence[PlannedTask]
+    private: tuple[Path, ...]
+    """What the command reads and keeps, which must stay out of every Base."""
 
 
 def plan_run(
@@ -50,7 +57,9 @@ def plan_run(
     candidates: Path | None = None,
     samples: int = 1,
     role: Role | None = None,
-) -> list[Job]:
+) -> Plan:
+    if samples < 1 or role not in (None, "test", "repair"):
+        raise InputError("give 1 or more samples, and a role of test, repair or None.")
     tests = tests or ("oracle" if role == "repair" else "generate")
     tests = tests.lower() if tests.lower() in _TEST_MODES else tests
     if role == "test" and (tests != "generate" or patches):
@@ -59,50 +68,54 @@ def plan_run(
         raise InputError("--role repair runs no test agent. Give --tests oracle, none or a file.")
     if tests == "oracle":
         require(rows, "--tests oracle", "gold", "fail_to_pass")
-    guarded = settings.preset == "guarded"
-    feedback = tests != "none" or _rules(settings, 0).guard_files > 0
-    revises = settings.rules.max_revisions > 0 and feedback
-    repairer = policy_of(settings, "repair") if role != "test" and (revises or not patches) else None
-    seatings = _seatings(rows, settings, tests, alone=role == "test")
+    guarded = settings.preset == GUARDED
+    rules = settings.rules.guarded(0) if guarded else settings.rules
+    revises = rules.max_revisions > 0 and (tests != "none" or rules.guard_files > 0)
+    spec = run_spec(settings)
+    spec.preset, spec.samples, spec.checks = settings.preset or PAPER, samples, settings.checks or 0
+    if role != "test" and (revises or not patches):
+        spec.repair_policy.CopyFrom(policy_of(settings, "repair"))
+    if tests == "generate":
+        spec.test_policy.CopyFrom(policy_of(settings, "test"))
+    sources = _test_sources(rows, tests, together=guarded)
     supplied = _by_task(patches, PatchRow, rows, "they are left out") if patches else None
 
-    def specs(name: str) -> Iterable[EpisodeSpec]:
+    def episodes(name: str) -> Iterable[EpisodeSpec]:
         firsts = [EpisodeSpec()] if supplied is None else _rounds0(supplied.get(name, []), guarded)
-        for first, seats, _ in product(firsts, seatings.get(name, [[]]), range(samples)):
-            spec = EpisodeSpec(
-                tests=seats, repair_policy=repairer, rules=_rules(settings, len(seats)).message()
-            )
-            spec.MergeFrom(first)
-            if supplied is None:
-                spec.label = (repairer or seats[0].policy).model
-            yield spec
+        for first, seats in product(firsts, sources.get(name, [[]])):
+            episode = EpisodeSpec(tests=seats)
+            episode.MergeFrom(first)
+            yield episode
 
-    planned = {row.instance_id: list(specs(row.instance_id)) for row in rows}
-    return _jobs(rows, planned, candidates, settings, patches, None if tests in _TEST_MODES else Path(tests))
+    planned = {row.instance_id: list(episodes(row.instance_id)) for row in rows}
+    given = patches, None if tests in _TEST_MODES else Path(tests)
+    return _plan(spec, rows, planned, candidates, settings, *given)
 
 
-def _rules(settings: Settings, checks: int) -> Rules:
-    return settings.rules.guarded(checks) if settings.preset == "guarded" else settings.rules
+def run_spec(settings: Settings) -> RunSpec:
+    """Returns what the settings say of any run."""
+    return RunSpec(
+        rules={name: int(value) for name, value in settings.rules.model_dump(exclude_unset=True).items()},
+        seed=settings.seed,
+        budget=run_budget(settings.budget, settings.prices),
+        concurrency=settings.workers,
+        retries=settings.retries,
+    )
 
 
-def _seatings(
-    rows: Sequence[TaskRow], settings: Settings, tests: str, alone: bool
+def _test_sources(
+    rows: Sequence[TaskRow], tests: str, together: bool
 ) -> Mapping[str, list[list[TestSource]]]:
-    """By task, the test seats of each of its episodes."""
-    guarded = settings.preset == "guarded"
-    if tests == "generate":
-        checks = settings.checks or (GUARDED_CHECKS if guarded and not alone else 1)
-        seats = [TestSource(policy=policy_of(settings, "test"))] * checks
-        return {row.instance_id: [seats] for row in rows}
-    if tests in ("oracle", "none"):
-        return {row.instance_id: [[TestSource(oracle=True)] if tests == "oracle" else []] for row in rows}
+    """Returns, by task, the tests that are supplied to each of its episodes."""
+    if tests in _TEST_MODES:
+        return {row.instance_id: [[TestSource(oracle=True)]] for row in rows if tests == "oracle"}
     bundles = _by_task(Path(tests), BundleRow, rows, "they run without a test")
     sources = {name: [TestSource(supplied=b.bundle()) for b in found] for name, found in bundles.items()}
-    return {name: [found] if guarded else [[one] for one in found] for name, found in sources.items()}
+    return {name: [found] if together else [[one] for one in found] for name, found in sources.items()}
 
 
 def _rounds0(supplied: Sequence[PatchRow], select: bool) -> list[EpisodeSpec]:
-    """An episode for each patch, or one in which they all contend."""
+    """Makes an episode for each patch, or one in which they all contend."""
     if not select or not supplied:
         return [EpisodeSpec(label=p.model_name_or_path, supplied_patch=p.model_patch) for p in supplied]
     contenders = [Contender(label=p.model_name_or_path, patch=p.model_patch) for p in supplied]
@@ -115,7 +128,7 @@ def plan_grade(
     patches: str | None,
     tests: Path | None,
     candidates: Path | None,
-) -> list[Job]:
+) -> Plan:
     if bool(patches) == bool(tests) or (candidates and not tests):
         raise InputError(
             "give either --patches FILE|gold, or --tests FILE with or without --candidates FILE."
@@ -140,46 +153,31 @@ def plan_grade(
         needed = ["fail_to_pass"]
     require([row for row in rows if row.instance_id in specs], "grading", *needed)
     given = tests or (None if str(patches).lower() == "gold" else Path(str(patches)))
-    return _jobs(rows, specs, candidates, settings, given)
+    return _plan(run_spec(settings), rows, specs, candidates, settings, given)
 
 
-def plan_training(
-    rows: Sequence[TaskRow], settings: Settings, role: Role, candidates: Path | None
-) -> list[Job]:
-    """One spec for each task, whose models are the training job's newest."""
-    require(rows, "training", "gold", *(["fail_to_pass"] if role == "repair" else []))
-    tests = settings.train.tests if role == "repair" else "generate"
-    jobs = plan_run(rows, settings, tests, None, candidates, 1, None if role == "repair" else role)
-    for spec in (spec for job in jobs for spec in job.specs):
-        # A test model that is named apart writes the repair agent's tests, and is not trained.
-        own = role == "test" or not settings.test_model
-        for policy in (spec.repair_policy, *(source.policy for source in spec.tests if own)):
-            if policy.model:
-                policy.follow, policy.temperature = "this job", settings.temperature or 1.0
-    return jobs
-
-
-def plan_check(rows: Sequence[TaskRow], settings: Settings, candidates: Path | None, runs: int) -> list[Job]:
-    """A task without answers can only be built."""
+def plan_check(rows: Sequence[TaskRow], settings: Settings, candidates: Path | None, runs: int) -> Plan:
+    """Plans a check of each task. One without answers can only be built."""
     specs = {
         row.instance_id: [EpisodeSpec(label="check", check_runs=runs if row.answers() else 0)] for row in rows
     }
-    return _jobs(rows, specs, candidates, settings)
+    return _plan(run_spec(settings), rows, specs, candidates, settings)
 
 
 def labelled_answers(row: TaskRow, candidates: Path | None, settings: Settings) -> Answers | None:
-    return _jobs([row], {row.instance_id: [EpisodeSpec()]}, candidates, settings)[0].answers
+    return _plan(RunSpec(), [row], {row.instance_id: [EpisodeSpec()]}, candidates, settings).tasks[0].answers
 
 
-def _jobs(
+def _plan(
+    spec: RunSpec,
     rows: Sequence[TaskRow],
     specs: Mapping[str, list[EpisodeSpec]],
     candidates: Path | None,
     settings: Settings,
     *supplied: Path | None,
-) -> list[Job]:
+) -> Plan:
     labelled = _by_task(candidates, CandidateRow, rows, "they get no BA") if candidates else {}
-    checking = any(spec.check_runs for listed in specs.values() for spec in listed)
+    checking = any(episode.check_runs for listed in specs.values() for episode in listed)
     if labelled and not checking and all(c.right is None for found in labelled.values() for c in found):
         raise InputError(f"no candidate in {candidates} has a label. Give each `resolved`: true or false.")
     lacking = next((row for row in rows if specs.get(row.instance_id) and not row.has_source), None)
@@ -188,23 +186,19 @@ def _jobs(
             f"{lacking.instance_id} has only an image for its Base. Give --sandbox docker, "
             "or add an `environment` with `sdist`, `path` or `git`."
         )
-    jobs, own = [], _own(rows, settings, candidates, *supplied)
+    tasks = []
     for row in (row for row in rows if specs.get(row.instance_id)):
-        name, answers, samples = row.instance_id, row.answers(), Counter[str]()
+        name, answers = row.instance_id, row.answers()
         known = [c for c in (*row.candidates, *labelled.get(name, ())) if checking or c.right is not None]
         if answers:
             answers.candidates.extend(Candidate(patch=c.model_patch, right=bool(c.right)) for c in known)
-        # One seed for a task, so that all of its samples meet the same oracle.
-        seed = int.from_bytes(hashlib.sha256(f"{settings.seed} {name}".encode()).digest()[:4])
-        for spec in specs[name]:
-            rules = None if spec.HasField("rules") else settings.rules.message()
-            spec.MergeFrom(EpisodeSpec(instance_id=name, sample=samples[spec.label], seed=seed, rules=rules))
-            samples[spec.label] += 1
-        jobs.append(Job(row, answers, specs[name], known, own))
-    return jobs
+        for episode in specs[name]:
+            episode.instance_id = name
+        tasks.append(PlannedTask(row, answers, specs[name], known))
+    return Plan(spec, tasks, _private_paths(rows, settings, candidates, *supplied))
 
 
-def _own(rows: Sequence[TaskRow], settings: Settings, *sources: Path | None) -> tuple[Path, ...]:
+def _private_paths(rows: Sequence[TaskRow], settings: Settings, *sources: Path | None) -> tuple[Path, ...]:
     files = {file for listed in {row.files for row in rows} for file in listed}
     files |= {file for source in sources if source for file in local_files(source)}
     store = Path(settings.store_url.removeprefix("file://")).expanduser()

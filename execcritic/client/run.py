@@ -1,103 +1,161 @@
-"""Runs a command's episodes on a harness, and keeps the rollout log. Running it again resumes."""
+"""Hands a run to a harness, and follows it into a rollout log. The same call again resumes."""
 
-import asyncio
 import contextlib
+import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from execcritic.client.connect import connect, connect_existing
-from execcritic.client.driver import OUTAGES_IN_A_ROW as OUTAGES_IN_A_ROW
-from execcritic.client.driver import OUTPUT_SECONDS as OUTPUT_SECONDS
-from execcritic.client.driver import Driver, stem_of
-from execcritic.client.driver import Slot as Slot
+import grpc
+
+from execcritic.client.attempts import Attempts, SameTask
+from execcritic.client.connect import Harness, connect, connect_existing
 from execcritic.client.earlier_bases import EarlierBases
-from execcritic.client.plans import Job
-from execcritic.client.upload import registrations
-from execcritic.errors import InputError, require_space
+from execcritic.client.follow import Follower
+from execcritic.client.plans import Plan
+from execcritic.client.progress import OnProgress
+from execcritic.client.stream import Feed, with_retries
+from execcritic.client.upload import register_all, registrations
+from execcritic.errors import InputError, OperationalError, require_space
 from execcritic.logs.outputs import write_outputs
 from execcritic.logs.store import LogWriter, States
-from execcritic.protocol.names import Role, roles_of
-from execcritic.protocol.results import masked
+from execcritic.protocol.names import Role, role_of, roles_of
 from execcritic.protocol.state import State
-from execcritic.runs.budget import BudgetAllocator
+from execcritic.runs.budget import check_budget
+from execcritic.runs.reports import policies_of
+from execcritic.runs.slots import slots_of
 from execcritic.settings import Settings
-from execcritic_cli.render.progress import Progress
+from execcritic.v1 import runs_pb2 as pb
+from execcritic.v1 import services_pb2 as api
+from execcritic.v1.events_pb2 import Event
+
+RESUME = "Finished episodes are kept. Run the same command again to resume."
+DRAIN_SECONDS = 5
 
 logger = logging.getLogger(__name__)
 
-RESUME = "Finished episodes are kept. Run the same command again to resume."
+
+@dataclass(frozen=True)
+class Request:
+    spec: pb.RunSpec
+    tasks: Sequence[api.RegisterTaskRequest]
+    past: Sequence[Event] = ()
+    is_same_task: SameTask = lambda before, now: False
 
 
-def run_jobs(jobs: Sequence[Job], out: Path, settings: Settings, detach: bool = False) -> Mapping[str, State]:
-    """Returns the state of each episode that was asked for, by its id. Detached, it returns none."""
-    return run_slots(lambda log: _slots(jobs, log), out, settings, detach)
+class Submission:
+    """A run that is ready to go. Making it reads files and takes the log's lock, and `play` does the rest."""
 
-
-def run_slots(
-    make: Callable[[LogWriter], Iterable[Slot]], out: Path, settings: Settings, detach: bool = False
-) -> Mapping[str, State]:
-    require_space(out)
-    with contextlib.closing(LogWriter(out)) as log:
-        slots = list(make(log))
-        open_slots = [slot for slot in slots if not _finished(slot, log)]
-        if len(open_slots) < len(slots):
-            logger.info(
-                f"{len(slots) - len(open_slots)} of {len(slots)} episodes are already finished in {out}"
-            )
+    def __init__(self, out: Path, settings: Settings, make: Callable[[LogWriter], Request]) -> None:
+        require_space(out)
+        self._settings = settings
+        self._log = log = LogWriter(out)
         try:
-            if open_slots:
-                progress = None if detach else Progress(len(open_slots), step_by_step=len(slots) == 1)
-                asyncio.run(_run(open_slots, log, settings, progress))
-        except BaseException as error:
-            error.add_note(RESUME)
-            with contextlib.suppress(OSError):
-                write_outputs(log, settings.rewards)
+            self._request = request = make(log)
+            try:
+                self._attempts = Attempts(log, slots_of(log.run_id, request.spec), request.is_same_task)
+            except ValueError as error:
+                raise InputError(f"{error}.") from None
+            self._unfinished = self._attempts.unfinished(strict=True)
+            check_budget(request.spec.budget, (slot.template for slot in self._attempts.slots.values()))
+        except BaseException:
+            log.close()
             raise
-        write_outputs(log, settings.rewards)
-        names = [] if detach else [slot.attempt(log) for slot in slots]
-        return States(log.rollouts, names)
 
+    @classmethod
+    def of(cls, plan: Plan, out: Path, settings: Settings) -> "Submission":
+        def make(log: LogWriter) -> Request:
+            tasks = registrations(plan, log.folder)
+            return Request(plan.spec, tasks, is_same_task=EarlierBases(log, plan).is_same_task)
 
-def _slots(jobs: Sequence[Job], log: LogWriter) -> Iterator[Slot]:
-    earlier = EarlierBases(log)
-    for job, registration in zip(jobs, registrations(jobs, log.folder), strict=True):
-        yield from (earlier.kept(Slot(registration, spec, stem_of(spec, log)), job) for spec in job.specs)
+        return cls(out, settings, make)
 
+    async def play(self, progress: OnProgress | None = None, detach: bool = False) -> Mapping[str, State]:
+        """Returns the state of each episode that was asked for, by its id. Detached, it returns none."""
+        log, slots = self._log, self._attempts.slots
+        with contextlib.closing(log):
+            if finished := len(slots) - len(self._unfinished):
+                logger.info(f"{finished} of {len(slots)} episodes are already finished in {log.folder}")
+            try:
+                if self._unfinished:
+                    await self._play(progress, detach)
+            except BaseException as error:
+                error.add_note(RESUME)
+                with contextlib.suppress(OSError, InputError):
+                    write_outputs(log, self._settings.rewards)
+                raise
+            write_outputs(log, self._settings.rewards)
+            return States(log.rollouts, () if detach else map(self._attempts.latest, slots))
 
-def _finished(slot: Slot, log: LogWriter) -> bool:
-    rollout = log.rollouts.get(slot.attempt(log))
-    if not rollout or not rollout.complete or masked(rollout.state):
-        return False
-    before = rollout.state.requested
-    assert before
-    spec = slot.asked_as(before)
-    if changed := [
-        f.name for f in before.DESCRIPTOR.fields if getattr(before, f.name) != getattr(spec, f.name)
-    ]:
-        what = ", ".join(name.removesuffix("_sha256") for name in changed)
-        raise InputError(
-            f"{log.folder} holds a finished episode of {before.instance_id} with a different {what}. "
-            "Use the same inputs to resume, or another --out."
+    async def _play(self, progress: OnProgress | None, detach: bool) -> None:
+        log, settings = self._log, self._settings
+        # Episodes that an earlier call left open go on too, so their agents are needed as well.
+        specs = [
+            one.state.requested for one in log.rollouts.values() if not one.complete and one.state.requested
+        ]
+        specs += [self._attempts.slots[slot_id].template for slot_id in self._unfinished]
+        roles: set[Role] = {role_of(seat) for spec in specs for seat in policies_of(spec)}
+        for role in roles_of(settings.seats or ""):
+            logger.info(f"Waiting for players: execcritic seat {role} take")
+        judged = any(spec.answers_sha256 for spec in specs)
+        reached = connect_existing(settings, roles) if detach else connect(settings, log, roles, judged)
+        async with reached as harness:
+            with contextlib.closing(Feed(harness, log)) as feed:
+                await feed.catch_up()
+                try:
+                    await self._create(harness, detach)
+                    if not detach:
+                        await self._follow(harness, feed, progress)
+                except BaseException as error:
+                    if not isinstance(error, OperationalError | grpc.aio.AioRpcError):
+                        await _drain(harness, log.run_id)
+                    raise
+
+    async def _create(self, harness: Harness, detach: bool) -> None:
+        log, request = self._log, self._request
+        await with_retries(lambda: register_all(harness.stub, request.tasks, log.folder), harness)
+        create = api.CreateRunRequest(
+            run_id=log.run_id,
+            spec=request.spec,
+            resume_id=uuid.uuid4().hex,
+            past=request.past,
+            earlier=self._attempts.earlier(),
         )
-    return True
+        if detach:
+            create.spec.concurrency = 0
+        await with_retries(functools.partial(harness.stub.CreateRun, create), harness)
+
+    async def _follow(self, harness: Harness, feed: Feed, progress: OnProgress | None) -> None:
+        status = await Follower(
+            harness, feed, self._log, self._attempts, self._settings.rewards, progress
+        ).follow()
+        if status is None:
+            return
+        if status.waiting:
+            advice = " Raise it." if status.state == pb.RUN_STATE_BUDGET_SPENT else ""
+            raise OperationalError(
+                f"{status.detail.rstrip('.')}, and {status.waiting} episodes were not run.{advice}"
+            )
+        if self._missing():
+            # The log has been with another cluster since these were played.
+            await feed.catch_up(from_beginning=True)
+        if missing := self._missing():
+            raise OperationalError(
+                f"the harness gave up on {missing[0]} before its end. Its own log says why."
+            )
+
+    def _missing(self) -> list[str]:
+        rollouts, names = self._log.rollouts, map(self._attempts.latest, self._attempts.slots)
+        return [name for name in names if name not in rollouts or not rollouts[name].complete]
 
 
-async def _run(slots: Sequence[Slot], log: LogWriter, settings: Settings, progress: Progress | None) -> None:
-    """With no progress to show, it only asks for the episodes."""
-    # Episodes that an earlier command left open go on too, so their agents are needed as well.
-    left_open = [r.state.requested for r in log.rollouts.values() if not r.complete and r.state.requested]
-    specs = [*(slot.spec for slot in slots), *left_open]
-    roles: set[Role] = {"test" for spec in specs if any(s.HasField("policy") for s in spec.tests)}
-    roles |= {"repair" for spec in specs if spec.HasField("repair_policy")}
-    for role in roles_of(settings.seats or ""):
-        logger.info(f"Waiting for players: execcritic seat {role} take")
-    allocator = BudgetAllocator(settings.budget, settings.prices)
-    allocator.require_prices(specs)
-    judged = any(spec.answers_sha256 for spec in specs)
-    async with (
-        connect(settings, log, roles, judged) if progress else connect_existing(settings, roles) as harness
-    ):
-        driver = Driver(harness, log, settings, allocator)
-        with contextlib.closing(driver), progress or contextlib.nullcontext():
-            await (driver.follow(slots, progress) if progress else driver.submit(slots))
+async def _drain(harness: Harness, run_id: str) -> None:
+    """Has the run start no more episodes, when its caller is interrupted. Those under way go on."""
+    request = api.CancelRunRequest(run_id=run_id, reason="its submitter was interrupted", drain=True)
+    try:
+        await harness.stub.CancelRun(request, timeout=DRAIN_SECONDS)
+    except grpc.aio.AioRpcError as error:
+        if error.code() != grpc.StatusCode.NOT_FOUND:
+            logger.warning(f"The run may go on. To stop it: execcritic cancel {run_id}")

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +11,8 @@ import grpc
 from execcritic.client.connect import Harness
 from execcritic.errors import InputError
 from execcritic.logs.store import LogWriter
+from execcritic.protocol.decide import awaits_judgement
+from execcritic.runs.slots import other_attempt
 from execcritic.stack.processes import checking
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.events_pb2 import Event
@@ -29,7 +31,7 @@ _PASSING = (
 
 
 async def with_retries(attempt: Callable[[], Awaitable[T]], harness: Harness) -> T:
-    """`attempt` must be safe to repeat."""
+    """Repeats a call while the harness is away. `attempt` must be safe to repeat."""
     deadline = None
     while True:
         try:
@@ -72,25 +74,40 @@ class Stream:
 
 
 class Feed:
+    """Appends a run's events to its log. An attempt that a later one replaces is moved out of the results."""
+
     def __init__(
         self, harness: Harness, log: LogWriter, from_beginning: bool = False, may_move: bool = True
     ) -> None:
         """A run that may move goes on in any cluster, and gives up the episodes that are open in another."""
+        self.listener: Callable[[Sequence[Event]], None] = lambda events: None
+        """Is given the events that are new to the log."""
+        self.caught_up = False
         self._address = harness.address
         self._log = log
         self._from_beginning = from_beginning
         self._may_move = may_move
         self._stream = Stream(harness, self._request)
-        self.caught_up = False
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, from_beginning: bool = False) -> None:
         """Takes in all that the topics hold now."""
         self.close()
+        self._from_beginning |= from_beginning
         while not self.caught_up:
             await self.read()
 
-    async def read(self) -> list[Event]:
-        """Waits for more, and returns what is new to the log."""
+    async def finish(self) -> None:
+        """Takes in the rest of a run that is done."""
+        await self.catch_up()
+        log = self._log
+        # The judge can outlast a run that took the episode over from its log.
+        while any(one.state.ended and awaits_judgement(one.state) for one in log.rollouts.values()):
+            await self.read()
+        for name in [name for name in log.rollouts if self._is_replaced(name)]:
+            log.supersede(name)
+
+    async def read(self) -> None:
+        """Waits for more."""
         log, response = self._log, await self._stream.read()
         if not self._may_move:
             require_cluster(log.cursor, response.cursor, log.folder, self._address)
@@ -98,7 +115,17 @@ class Feed:
             for name in [name for name, rollout in log.rollouts.items() if not rollout.complete]:
                 log.supersede(name)  # The topics that held it are out of reach.
         self.caught_up, self._from_beginning = response.caught_up, False
-        return log.append(response.events, response.cursor)
+        self.listener(events := log.append(response.events, response.cursor))
+        # Topics are read side by side, so an attempt's last events can come after the next one's first.
+        for name in {
+            other for event in events for other in (event.episode_id, other_attempt(event.episode_id, -1))
+        }:
+            if name in log.rollouts and self._is_replaced(name) and log.rollouts[name].complete:
+                log.supersede(name)
+
+    def _is_replaced(self, name: str) -> bool:
+        later = other_attempt(name, 1)
+        return bool(later) and (later in self._log.rollouts or self._log.was_superseded(later))
 
     def close(self) -> None:
         self._stream.close()

@@ -1,4 +1,4 @@
-"""Giving tasks to a harness."""
+"""Gives tasks to a harness."""
 
 import contextlib
 import json
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from execcritic.client.plans import Job
+from execcritic.client.plans import Plan, PlannedTask
 from execcritic.client.snapshots import snapshot
 from execcritic.errors import InputError
 from execcritic.git.run import GitError, git
@@ -15,24 +15,29 @@ from execcritic.service.rpc import call_each
 from execcritic.v1 import services_pb2 as api
 
 
-def registrations(jobs: Sequence[Job], folder: Path, *outputs: Path) -> Iterator[api.RegisterTaskRequest]:
-    """One for each job, whose specs get the hashes. Snapshots go in `folder`, and leave `outputs` out."""
-    paths = {job.row.environment.path for job in jobs}
-    own = {*outputs, *(path for listed in {job.own for job in jobs} for path in listed)}
-    snapshots = {path: snapshot(Path(path), folder, own) for path in sorted(paths) if path}
-    for job in jobs:
-        _refuse_committed_answers(job)
-        task = job.row.task(snapshots.get(job.row.environment.path, ""))
-        hashes = content_sha256(task), content_sha256(job.answers) if job.answers else ""
-        for spec in job.specs:
-            spec.task_sha256, spec.answers_sha256 = hashes
-        yield api.RegisterTaskRequest(task=task, answers=job.answers)
+def registrations(plan: Plan, folder: Path, *outputs: Path) -> list[api.RegisterTaskRequest]:
+    """Makes a request for each task, and adds the task's episodes, with its hashes, to the plan's spec.
+
+    Snapshots of local Bases go in `folder`, and leave `outputs` out.
+    """
+    paths, private = {one.row.environment.path for one in plan.tasks}, {*outputs, *plan.private}
+    snapshots = {path: snapshot(Path(path), folder, private) for path in sorted(paths) if path}
+    requests = []
+    for one in plan.tasks:
+        _refuse_committed_answers(one)
+        task = one.row.task(snapshots.get(one.row.environment.path, ""))
+        hashes = content_sha256(task), content_sha256(one.answers) if one.answers else ""
+        for episode in one.episodes:
+            episode.task_sha256, episode.answers_sha256 = hashes
+        plan.spec.episodes.extend(one.episodes)
+        requests.append(api.RegisterTaskRequest(task=task, answers=one.answers))
+    return requests
 
 
-def _refuse_committed_answers(job: Job) -> None:
-    """A commit is fetched whole, so nothing can be left out of it."""
-    row, commit = job.row, job.row.environment.base_commit or job.row.base_commit
-    if not (job.answers and (repo := Path(row.environment.git)).is_absolute()):
+def _refuse_committed_answers(task: PlannedTask) -> None:
+    """Raises if the task's own file is in its Base. A commit is fetched whole, with nothing left out."""
+    row, commit = task.row, task.row.environment.base_commit or task.row.base_commit
+    if not (task.answers and (repo := Path(row.environment.git)).is_absolute()):
         return
     for path in (path for path in map(Path.resolve, row.files) if repo in path.parents):
         name = f":(literal){path.relative_to(repo)}"
@@ -54,12 +59,8 @@ def _refuse_committed_answers(job: Job) -> None:
             )
 
 
-async def register(harness: Any, request: api.RegisterTaskRequest, folder: Path) -> None:
-    await register_all(harness, [request], folder)
-
-
 async def register_all(harness: Any, requests: Sequence[api.RegisterTaskRequest], folder: Path) -> None:
-    """A Base that the folder lacks is left to the harness's store."""
+    """Uploads the Bases that the folder holds, and registers the tasks."""
     for sha256 in {request.task.recipe.snapshot_sha256 for request in requests}:
         if (base := folder / "bases" / f"{sha256}.tar.gz").exists():
             await harness.UploadBase(_pieces(base))

@@ -143,7 +143,8 @@ class RolloutLog:
 
     def _records(self, episode_id: str) -> Iterator[tuple[Event, int]]:
         """Each event and where it ends. A last record that a crash or a full disk cut short is left out."""
-        stream = io.BytesIO(data := self.events_file(episode_id).read_bytes())
+        path = self.events_file(episode_id)
+        stream = io.BytesIO(data := path.read_bytes())
         while True:
             try:
                 event = proto.parse_length_prefixed(Event, stream)
@@ -151,7 +152,7 @@ class RolloutLog:
                 if stream.tell() >= len(data):
                     return
                 raise InputError(
-        """Says whether a path is the log's header or lies among its events."""
+                    f"{path} is damaged in the record that ends at byte {stream.tell()}. "
                     "Restore it, or remove it."
                 ) from None
             if event is None:
@@ -228,9 +229,9 @@ class LogWriter(RolloutLog):
         self.events_file(episode_id).rename(self.folder / "events" / "superseded" / f"{episode_id}.pb")
         del self.rollouts[episode_id]
 
-    def superseded(self) -> Iterator[Rollout]:
+    def superseded(self) -> Iterator[tuple[str, Rollout]]:
         paths = (self.folder / "events" / "superseded").glob("*.pb")
-        return (self.rollout(f"superseded/{path.stem}") for path in paths)
+        return ((path.stem, self.rollout(f"superseded/{path.stem}")) for path in paths)
 
     def _keep(self, episode_id: str, rollout: Rollout) -> None:
         self.rollouts[episode_id] = rollout

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Collection
 from typing import Literal, get_args
 
 from google.protobuf.message import Message
@@ -50,6 +51,14 @@ def roles_of(choice: str) -> list[Role]:
 def readable(instance_id: str) -> str:
     """The start of an episode's id."""
     return re.sub(r"^[^A-Za-z0-9]+", "", re.sub(r"[^A-Za-z0-9_-]+", "-", instance_id))[:100] or "task"
+
+
+def matching_episodes(episode_ids: Collection[str], wanted: str | None) -> list[str]:
+    """Returns the ids that an id, its start or a task's id stands for. None stands for all."""
+    if wanted is None:
+        return list(episode_ids)
+    exact = [name for name in episode_ids if wanted in (name, name.partition(".")[0])]
+    return exact or [name for name in episode_ids if name.startswith(wanted)]
 
 
 def names_seat(which: str, seat: OpenSeat) -> bool:

@@ -1,95 +1,87 @@
-"""A run's budget, shared out among its episodes. No share can be overspent, so neither can the whole."""
+"""Shares a run's budget out among its episodes. No share can be overspent, so neither can the whole."""
 
 import math
-import time
 from collections.abc import Iterable, Mapping
 
 from execcritic.errors import InputError
-from execcritic.protocol.budgets import bought, cost
-from execcritic.protocol.names import REPAIR_SEAT, test_seat
-from execcritic.protocol.state import State
-from execcritic.settings import SEAT_ENDPOINT, BudgetSettings, Price
-from execcritic.v1.episodes_pb2 import EpisodeSpec, Policy
+from execcritic.protocol.budgets import cost
+from execcritic.runs.reports import policies_of
+from execcritic.settings import BudgetSettings, Price
+from execcritic.v1.episodes_pb2 import EpisodeSpec
 from execcritic.v1.events_pb2 import Allowance
+from execcritic.v1.runs_pb2 import RunBudget, TokenCount, TokenPrice
 from execcritic.v1.turns_pb2 import Purse
 
 _ROUNDING = 1e-9
 
 
+def run_budget(budget: BudgetSettings, prices: Mapping[str, Price]) -> RunBudget:
+    priced = {model: TokenPrice(input=price.input, output=price.output) for model, price in prices.items()}
+    return RunBudget(**budget.model_dump(exclude_none=True), prices=priced)
+
+
+def check_budget(budget: RunBudget, specs: Iterable[EpisodeSpec]) -> None:
+    """Raises InputError for a budget that could not be held."""
+    amounts = [budget.money, *(part for one in budget.prices.values() for part in (one.input, one.output))]
+    if budget.tokens >= 2**63 or not all(0 <= amount < math.inf for amount in amounts):
+        raise InputError("the budget and each price must be finite, and not negative. Correct them.")
+    models = {policy.model for spec in specs for policy in policies_of(spec).values()}
+    if budget.money and (unpriced := sorted(models.difference(budget.prices))):
+        raise InputError(f"budget.money needs the price of {unpriced[0]}. Add it under `prices`.")
+
+
 class BudgetAllocator:
-    def __init__(self, budget: BudgetSettings, prices: Mapping[str, Price]) -> None:
+    """Keeps, for each episode, what it has spent or, while it is open, all that it may spend."""
+
+    def __init__(self, budget: RunBudget, started_ms: int) -> None:
         self._budget = budget
-        self._prices = prices
-        self._deadline = budget.seconds and time.time() + budget.seconds
+        self.deadline_ms = started_ms + 1000 * budget.seconds if budget.seconds else math.inf
         self._taken: dict[str, tuple[int, float]] = {}
-        """By episode: what it spent, or while it is open, all that it may."""
         self._tokens, self._money = 0, 0.0
 
-    def require_prices(self, specs: Iterable[EpisodeSpec]) -> None:
-        models = {policy.model for spec in specs for policy in _policies(spec).values()}
-        if self._budget.money and (unpriced := sorted(models - self._prices.keys())):
-            raise InputError(f"budget.money needs the price of {unpriced[0]}. Add it under `prices`.")
-
-    def grant(self, episode_id: str, spec: EpisodeSpec, among: int) -> Allowance:
-        """An equal share of what is neither spent nor promised, split evenly between the seats."""
-        allowance, budget, policies = Allowance(), self._budget, _policies(spec)
-        if self._deadline:
-            allowance.deadline.FromMilliseconds(round(self._deadline * 1000))
-        self._take(episode_id, 0, 0)
+    def share(self, spec: EpisodeSpec, among: int) -> Allowance:
+        """Returns one of `among` equal shares of what is neither spent nor promised, split by seat."""
+        allowance, budget, policies = Allowance(), self._budget, policies_of(spec)
+        if budget.seconds:
+            allowance.deadline.FromMilliseconds(int(self.deadline_ms))
         for seat, policy in policies.items() if budget.tokens or budget.money else ():
-            purse, parts = allowance.purses[seat], among * len(policies)
-            purse.MergeFrom(self._priced(policy))
+            price, parts = self._price(policy.model), among * len(policies)
+            purse = Purse(input_price=price.input, output_price=price.output)
             if budget.tokens:
                 purse.tokens = max(budget.tokens - self._tokens, 0) // parts
             if budget.money:
                 purse.money = max(budget.money - self._money, 0) / parts
-        self._promise(episode_id, allowance)
+            allowance.purses[seat].CopyFrom(purse)
         return allowance
 
-    def account(self, episode_id: str, state: State) -> None:
-        """Charges an open episode all that it may spend, and one that has ended what it did."""
-        if state.allowance.purses and not state.ended:
-            self._promise(episode_id, state.allowance)
-        else:
-            self.settle(episode_id, state)
-
-    def settle(self, episode_id: str, state: State) -> None:
-        """Charges what an episode has spent, and takes back the rest of its share."""
-        bills = [(seat, *bought(state, seat)) for seat in state.seats.values()]
-        bills += [
-            (state.seats[name], turn.usage.prompt_tokens, turn.usage.completion_tokens)
-            for (name, _), turn in state.turns.items()
-            if name in state.seats
-        ]
-        # A seat that follows a training job is priced by the model that was asked for, not by its version.
-        policies = _policies(state.requested or state.spec)
-        prices = (self._priced(policies.get(seat.name, Policy())) for seat, _, _ in bills)
-        money = sum(
-            cost(*bill[1:], p.input_price, p.output_price) for bill, p in zip(bills, prices, strict=True)
-        )
-        self._take(episode_id, sum(prompt + completion for _, prompt, completion in bills), money)
-
-    def bounds(self, state: State) -> bool:
-        """Whether an open episode can go on within this budget. It may have begun under another, or none."""
-        budget, allowance = self._budget, state.allowance
-        deadline = allowance.deadline.ToMilliseconds() if allowance.HasField("deadline") else math.inf
-        if self._deadline and deadline > round(self._deadline * 1000):
-            return False
-        policies = _policies(state.requested or state.spec).items()
-        purses = [
-            allowance.purses.get(seat, Purse()) for seat, one in policies if one.endpoint != SEAT_ENDPOINT
-        ]
-        tokens = not budget.tokens or (
-            all(p.HasField("tokens") for p in purses) and self._tokens <= budget.tokens
-        )
-        money = not budget.money or (
-            all(p.HasField("money") for p in purses) and self._money <= budget.money * (1 + _ROUNDING)
-        )
-        return not purses or (tokens and money)
-
-    def _promise(self, episode_id: str, allowance: Allowance) -> None:
+    def promise(self, episode_id: str, allowance: Allowance) -> None:
+        """Charges an open episode all that it may spend."""
         purses = allowance.purses.values()
         self._take(episode_id, sum(purse.tokens for purse in purses), sum(purse.money for purse in purses))
+
+    def settle(self, episode_id: str, usage: Mapping[str, TokenCount]) -> None:
+        """Charges what an episode has spent, and takes back the rest of its share."""
+        self._take(episode_id, *self.bill(usage))
+
+    def bill(self, usage: Mapping[str, TokenCount]) -> tuple[int, float]:
+        """Returns the tokens and the money."""
+        priced = [(count, self._price(model)) for model, count in usage.items()]
+        return (
+            sum(count.prompt + count.completion for count, _ in priced),
+            sum(cost(count.prompt, count.completion, price.input, price.output) for count, price in priced),
+        )
+
+    def covers(self, allowance: Allowance, calls_model: bool) -> bool:
+        """Says whether an open episode can go on within this budget."""
+        budget, purses = self._budget, list(allowance.purses.values()) or [Purse()]
+        deadline_ms = allowance.deadline.ToMilliseconds() if allowance.HasField("deadline") else math.inf
+        if deadline_ms > self.deadline_ms:
+            return False
+        tokens = all(purse.HasField("tokens") for purse in purses) and self._tokens <= budget.tokens
+        money = all(purse.HasField("money") for purse in purses) and self._money <= budget.money * (
+            1 + _ROUNDING
+        )
+        return not calls_model or ((tokens or not budget.tokens) and (money or not budget.money))
 
     def _take(self, episode_id: str, tokens: int, money: float) -> None:
         before = self._taken.get(episode_id, (0, 0.0))
@@ -97,11 +89,5 @@ class BudgetAllocator:
         self._tokens += tokens - before[0]
         self._money += money - before[1]
 
-    def _priced(self, policy: Policy) -> Purse:
-        price = self._prices.get(policy.model)
-        return Purse(input_price=price.input, output_price=price.output) if price else Purse()
-
-
-def _policies(spec: EpisodeSpec) -> dict[str, Policy]:
-    found = {test_seat(n): source.policy for n, source in enumerate(spec.tests) if source.HasField("policy")}
-    return found | ({REPAIR_SEAT: spec.repair_policy} if spec.HasField("repair_policy") else {})
+    def _price(self, model: str) -> TokenPrice:
+        return self._budget.prices.get(model) or TokenPrice()

@@ -71,14 +71,14 @@ def test_a_deposed_owners_opening_does_not_open_a_finished_episode():
     asyncio.run(story())
 
 
-def test_an_episode_that_cannot_be_handled_is_set_aside_with_its_reason(caplog):
+def test_an_episode_that_cannot_be_handled_is_skipped_with_its_reason(caplog):
     async def story():
         replica = Replica()
         await replica.read(1, "a0 a8 b0 b8 c0 c1")
         assert ("c", 1) in replica.seen
 
     asyncio.run(story())
-    assert "set aside episode a" in caplog.text
+    assert "skipped episode a" in caplog.text
     assert "cannot be handled" in caplog.text
 
 

@@ -13,6 +13,7 @@ from execcritic.errors import InputError
 from execcritic.inputs.tasks import read_tasks
 from execcritic.settings import load_settings
 from support import GOLD, PROJECT, task_row, write_rows, write_tree
+from support.repositories import committed
 
 NOISE = "q7Zp2Lm9Xc4Vb8Nk1Jh6Gf3Ds5Aw0ErTyUiO"
 KEY = "-----BEGIN " + f"OPENSSH PRIVATE KEY-----\n{NOISE}\n"
@@ -48,24 +49,17 @@ def git(repo, *arguments):
     )
 
 
-def committed(folder, files):
-    git(write_tree(folder, files), "init")
-    git(folder, "add", "--all")
-    git(folder, "commit", "-m", "all")
-    return folder
-
-
 def names_in(log):
     with tarfile.open(max(log.glob("bases/*.tar.gz"), key=lambda path: path.stat().st_mtime_ns)) as tar:
         return set(tar.getnames())
 
 
 @pytest.mark.parametrize("make", [committed, write_tree])
-def test_untracked_credentials_are_left_out_and_named_and_source_stays(tmp_path, capsys, make):
+def test_untracked_credentials_are_left_out_and_named_and_source_stays(tmp_path, caplog, make):
     repo = write_tree(make(tmp_path / "repo", PROJECT), SECRETS | ORDINARY)
     snapshot(repo, tmp_path)
     assert names_in(tmp_path) == {*PROJECT, *ORDINARY}
-    told = capsys.readouterr().err
+    told = caplog.text
     assert [name for name in SECRETS if f"{repo / name}: " not in told] == []
     assert told.count("`git add` it") == len(SECRETS)
     assert NOISE not in told
@@ -90,7 +84,7 @@ def test_a_credential_is_found_wherever_it_lies(tmp_path, data):
 
 
 @pytest.mark.parametrize("make", [committed, write_tree])
-def test_the_commands_own_files_stay_out_even_if_tracked(tmp_path, capsys, make):
+def test_the_commands_own_files_stay_out_even_if_tracked(tmp_path, caplog, make):
     repo, row = tmp_path / "repo", json.dumps(task_row(".")) + "\n"
     own = {"mine": row, "copy.jsonl": row, "calc-1.patch": GOLD, "my.toml": "", "home/stacks/up/log": ""}
     make(repo, PROJECT | own)
@@ -99,10 +93,10 @@ def test_the_commands_own_files_stay_out_even_if_tracked(tmp_path, capsys, make)
     (link := tmp_path / "tasks").symlink_to(repo / "mine")
     (repo / "mine").write_text(json.dumps(task_row(repo)))
     settings = load_settings(repo / "my.toml", {"home": repo / "home"})
-    jobs = plans.plan_grade(read_tasks(link), settings, str(repo / "calc-1.patch"), None, None)
-    list(registrations(jobs, repo / "log"))
+    plan = plans.plan_grade(read_tasks(link), settings, str(repo / "calc-1.patch"), None, None)
+    registrations(plan, repo / "log")
     assert names_in(repo / "log") == set(PROJECT)
-    told = capsys.readouterr().err
+    told = caplog.text
     named = ("mine", "copy.jsonl", "calc-1.patch", "my.toml", "guesses.json", "home", "old", "log")
     assert [name for name in named if f"{repo / name}: " not in told] == []
 
@@ -118,7 +112,7 @@ def test_a_commit_that_holds_its_own_task_is_refused(tmp_path):
     def register(name):
         environment = {"git": ".", "base_commit": git(repo, "rev-parse", "HEAD").strip()}
         rows = read_tasks(write_rows(repo / "tasks.jsonl", task_row(".", name, environment=environment)))
-        return list(registrations(plans.plan_grade(rows, load_settings(), "gold", None, None), tmp_path))
+        return registrations(plans.plan_grade(rows, load_settings(), "gold", None, None), tmp_path)
 
     assert len(register("a-later-task")) == 1
     with pytest.raises(InputError, match="a commit that holds that task"):

@@ -37,3 +37,10 @@ def untouched(repo):
     """All that a user would miss: the files, the index and HEAD."""
     files = {p: p.read_bytes() for p in repo.rglob("*") if p.is_file() and ".git" not in p.parts}
     return files, (repo / ".git/index").read_bytes(), git(repo, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
+
+
+def committed(folder, files):
+    git(write_tree(folder, files), "init")
+    git(folder, "add", "--all")
+    git(folder, "commit", "-m", "all")
+    return folder

@@ -101,7 +101,8 @@ def test_a_detached_run_is_watched_cancelled_fetched_and_archived(cluster, tasks
     cluster(*arguments, "--detach")
     archiving = cluster.cli.start("archive", shelf, **cluster.env)
     wait_until(lambda: len(script.requests["repair"]) == 2 and (shelf / "_cursor.json").exists())
-    assert "Episodes: 3, 2 playing, 1 waiting" in cluster("status", log)
+    wait_until(lambda: "Episodes: 3, 2 playing, 1 waiting" in cluster("status", log))
+    cluster("fetch", log)
     assert [cluster.metric(f"execcritic_episodes_{what}") for what in ("running", "waiting")] == [2, 1]
     (waiting,) = (name for name in Log(log).episode_ids() if not Log(log).episode(name).state.started)
     assert "cancelled: 1" in cluster("cancel", log, waiting)

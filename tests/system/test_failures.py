@@ -44,6 +44,7 @@ def test_an_outage_masks_its_episode_and_only_that_one_is_run_again(cli, models,
     assert "overloaded" in cli(*arguments, status=3)
     kept, lost = read_rows(tmp_path / "log/results.jsonl")
     assert (kept["resolved"], lost["resolved"], lost["ending"]) == (True, None, "model_unavailable")
+    assert [row["episode_id"][-2:] for row in (kept, lost)] == [".1", ".2"]
     outage.clear()
     cli(*arguments)
     again = read_rows(tmp_path / "log/results.jsonl")

@@ -11,10 +11,9 @@ import grpc
 import pytest
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from execcritic.client import plans, worktree
-from execcritic.client.run import run_jobs
+import execcritic
+from execcritic.client import worktree
 from execcritic.errors import OperationalError
-from execcritic.inputs.tasks import read_tasks
 from execcritic.service.auth import open_own_channel
 from execcritic.service.credentials import Credentials
 from execcritic.service.rpc import CHANNEL_OPTIONS
@@ -78,10 +77,9 @@ def test_a_run_resumes_when_its_base_now_leaves_a_file_out(cli, models, tmp_path
     rows = [task_row(repo, "a"), task_row(repo, "b", problem_statement="Slow"), task_row(repo, "c")]
     tasks, flags = write_rows(tmp_path / "tasks.jsonl", *rows), models.flags(script)
     settings = load_settings(flags={"home": cli.home, "model": flags[1]})
-    monkeypatch.setattr(worktree.scanning, "by_name", lambda name: False)
+    monkeypatch.setattr(worktree.secret_scan, "by_name", lambda name: False)
     for name in "ab":
-        jobs = plans.plan_run(read_tasks(tasks, frozenset(name)), settings, "none")
-        run_jobs(jobs, log, settings, detach=name == "b")
+        execcritic.run(tasks, log, settings, ids=[name], tests="none", detach=name == "b")
     wait_until(lambda: len(script.requests["repair"]) == 4)
     (earlier,) = log.glob("bases/*")
 

@@ -1,63 +1,14 @@
-"""The commands for a harness that stays up. Each imports what it needs when it runs."""
+"""`provision` and `archive`, for a cluster's operator. Each imports what it needs when it runs."""
 
 import asyncio
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from execcritic.errors import InputError
-from execcritic.logs.store import States
 from execcritic_cli.commands import options as o
 from execcritic_cli.render.terminal import say
-
-
-def status(
-    context: typer.Context,
-    log: Annotated[Path | None, typer.Argument(metavar="[LOG]", help="A run's folder.")] = None,
-    cluster: o.Cluster = None,
-    config: o.Config = None,
-) -> None:
-    """Say how far a run has come, or without LOG how busy the harness is."""
-    from execcritic.client import detached
-
-    settings = o.settings_of(context)
-    say(asyncio.run(detached.status(log, settings) if log else detached.load(settings)))
-
-
-def fetch(
-    context: typer.Context,
-    log: o.Log,
-    wait: Annotated[bool, typer.Option("--wait", help="Go on until every episode has finished.")] = False,
-    run_id: Annotated[
-        str, typer.Option("--run", metavar="ID", help="Fetch this run into a new folder.", show_default=False)
-    ] = "",
-    cluster: o.Cluster = None,
-    config: o.Config = None,
-) -> None:
-    """Bring a run's rollout log and results up to date."""
-    from execcritic.client import detached
-    from execcritic_cli.commands import run
-
-    settings = o.settings_of(context)
-    rollouts = asyncio.run(detached.fetch(log, settings, wait, run_id))
-    say(detached.tally(rollouts.values()))
-    if wait:
-        run.conclude(States(rollouts, rollouts), log, settings)
-
-
-def cancel(
-    context: typer.Context,
-    log: o.Log,
-    episode: o.Episode = None,
-    cluster: o.Cluster = None,
-    config: o.Config = None,
-) -> None:
-    """End a run's open episodes, or one of them. They are masked, and what has finished is kept."""
-    from execcritic.client import detached
-
-    say(f"Episodes cancelled: {asyncio.run(detached.cancel(log, episode, o.settings_of(context)))}")
 
 
 def provision(
@@ -94,9 +45,9 @@ def archive(
     config: o.Config = None,
 ) -> None:
     """Keep a rollout log of every run of a cluster."""
-    from execcritic.client import archive as archiving
+    from execcritic.client.archive import archive
 
-    asyncio.run(archiving.archive(url, o.settings_of(context), once))
+    asyncio.run(archive(url, o.settings_of(context), once))
 
 
-COMMANDS: tuple[Callable[..., None], ...] = (status, fetch, cancel, provision, archive)
+COMMANDS: tuple[Callable[..., None], ...] = (provision, archive)

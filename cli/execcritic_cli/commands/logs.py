@@ -13,6 +13,7 @@ from execcritic.errors import InputError
 from execcritic.logs import find_logs, log_with
 from execcritic.protocol.names import roles_of
 from execcritic_cli.commands import options as o
+from execcritic_cli.render.progress import ProgressDisplay
 from execcritic_cli.render.terminal import note, say
 
 Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Folders that --out wrote.")]
@@ -90,7 +91,9 @@ def fork(
     settings, opened = o.settings_of(context), log_with(log, episode)
     parent = opened.only(episode)
     answers = answers_of(parent, tasks, candidates, settings)
-    conclude(fork(opened, parent, step, answers, samples, out, settings), out, settings)
+    with ProgressDisplay() as progress:
+        states = asyncio.run(fork(opened, parent, step, answers, samples, out, settings).play(progress))
+    conclude(states.items(), out, settings)
 
 
 def export(

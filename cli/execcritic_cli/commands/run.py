@@ -1,7 +1,9 @@
 """The commands that run episodes: `demo`, `run` and `grade`."""
 
+import asyncio
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,12 +13,12 @@ from execcritic.client import plans
 from execcritic.errors import InputError, OperationalError
 from execcritic.inputs.tasks import read_tasks
 from execcritic.logs.store import RolloutLog
-from execcritic.protocol.results import masked
+from execcritic.protocol.results import result
 from execcritic.protocol.state import State
 from execcritic.settings import Settings
 from execcritic_cli.commands import options as o
-from execcritic_cli.commands.fix import fix_one
-from execcritic_cli.render.progress import summarise
+from execcritic_cli.commands.fix import conclude_fix
+from execcritic_cli.render.progress import ProgressDisplay, summarise
 from execcritic_cli.render.terminal import say
 
 
@@ -32,6 +34,7 @@ def demo(
     config: o.Config = None,
 ) -> None:
     """Run one whole episode on a real package's bug. It needs no model and no key."""
+    from execcritic.client.fix import Fix
     from execcritic_cli.demo import story
     from execcritic_cli.demo.server import ScriptedServer
 
@@ -46,7 +49,10 @@ def demo(
         if not model:
             say("The model's turns are scripted. Every command, test and verdict really runs.")
             settings = story.scripted(settings, stack.enter_context(ScriptedServer(story.reply)).url)
-        fix_one(story.TASK, out or story.new_folder(), settings)
+        out = out or story.new_folder()
+        with ProgressDisplay() as progress:
+            fixed = asyncio.run(Fix(story.TASK, out, settings).play(progress))
+    conclude_fix(fixed, out)
 
 
 def run(
@@ -111,27 +117,28 @@ def grade(
     _many(plans.plan_grade(rows, settings, patches, tests, candidates), out, settings, detach)
 
 
-def _play(
-    jobs: Sequence[plans.Job], out: Path, settings: Settings, detach: bool = False
-) -> Mapping[str, State]:
-    from execcritic.client.run import run_jobs
+def play(plan: plans.Plan, out: Path, settings: Settings, detach: bool = False) -> Mapping[str, State]:
+    from execcritic.client.run import Submission
 
-    return run_jobs(jobs, out, settings, detach)
+    with ProgressDisplay() as progress:
+        return asyncio.run(Submission.of(plan, out, settings).play(progress, detach))
 
 
-def _many(jobs: Sequence[plans.Job], out: Path, settings: Settings, detach: bool) -> None:
-    states = _play(jobs, out, settings, detach)
+def _many(plan: plans.Plan, out: Path, settings: Settings, detach: bool) -> None:
+    states = play(plan, out, settings, detach)
     if detach:
-        say(f"Submitted as run {RolloutLog(out).run_id}. `status`, `fetch` and `cancel` take {out}.")
+        run_id = RolloutLog(out).run_id
+        say(f"Submitted as run {run_id}. `status` and `cancel` take that id, and `fetch` takes {out}.")
     else:
-        conclude(states, out, settings)
+        conclude(states.items(), out, settings)
 
 
-def conclude(states: Mapping[str, State], out: Path, settings: Settings) -> None:
-    summarise(states, settings.rewards)
+def conclude(states: Iterable[tuple[str, State]], out: Path, settings: Settings) -> None:
+    rows = [replace(result(name, state, settings.rewards), patch=None) for name, state in states]
+    summarise(rows)
     say(f"Results: {out / 'results.jsonl'}")
-    if reasons := list(filter(None, map(masked, states.values()))):
+    if reasons := [row.masked for row in rows if row.masked]:
         raise OperationalError(
-            f"{len(reasons)} of {len(states)} episodes were masked, the first by {reasons[0]}\n"
+            f"{len(reasons)} of {len(rows)} episodes were masked, the first by {reasons[0]}\n"
             "The others are kept. Run the same command again to retry these."
         )

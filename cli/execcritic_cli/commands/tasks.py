@@ -18,6 +18,7 @@ from execcritic.protocol.state import State
 from execcritic.v1.episodes_pb2 import ENDING_ENVIRONMENT_FAILED
 from execcritic_cli.commands import options as o
 from execcritic_cli.commands.mine import mine
+from execcritic_cli.commands.run import play
 from execcritic_cli.render.terminal import say
 
 NAMES_SHOWN = 5
@@ -41,24 +42,25 @@ def check(
     config: o.Config = None,
 ) -> None:
     """Name each task that is broken, before any tokens are spent on it."""
-    from execcritic.client.run import run_jobs
-
     settings = o.settings_of(context)
-    jobs = plans.plan_check(read_tasks(tasks, o.id_set(ids)), settings, candidates, runs)
+    plan = plans.plan_check(read_tasks(tasks, o.id_set(ids)), settings, candidates, runs)
     with tempfile.TemporaryDirectory() as scratch:
-        states = list(run_jobs(jobs, out or Path(scratch), settings).values())
+        states = list(play(plan, out or Path(scratch), settings).values())
+    planned = plan.tasks
     unchecked = [s for s in states if masked(s) and s.ended and s.ended.ending != ENDING_ENVIRONMENT_FAILED]
-    found = {job.row.instance_id: list(_problems(job, s)) for job, s in zip(jobs, states, strict=True)}
+    found = {task.row.instance_id: list(_problems(task, s)) for task, s in zip(planned, states, strict=True)}
     say()
     for name, problem in ((name, problem) for name, problems in found.items() for problem in problems):
         say(f"{name}: {problem}", "red")
-    for job, state in zip(jobs, states, strict=True):
-        if job.answers and state.judged and (places := state.judged.task_check.left_out):
-            tests = [*job.answers.fail_to_pass, *job.answers.pass_to_pass]
+    for task, state in zip(planned, states, strict=True):
+        if task.answers and state.judged and (places := state.judged.task_check.left_out):
+            tests = [*task.answers.fail_to_pass, *task.answers.pass_to_pass]
             names = _some([tests[place] for place in places])
-            say(f"{job.row.instance_id}: listed names that are no tests, and are left out: {names}", "yellow")
+            say(
+                f"{task.row.instance_id}: listed names that are no tests, and are left out: {names}", "yellow"
+            )
     broken = sum(map(bool, found.values()))
-    say(f"{len(jobs) - broken - len(unchecked)} of {len(jobs)} tasks are sound.", "bold")
+    say(f"{len(planned) - broken - len(unchecked)} of {len(planned)} tasks are sound.", "bold")
     if unchecked:
         raise OperationalError(f"{len(unchecked)} tasks could not be checked: {masked(unchecked[0])}")
     raise typer.Exit(1 if broken else 0)
@@ -81,11 +83,9 @@ def screen(
     config: o.Config = None,
 ) -> None:
     """Measure how often Round 0 resolves each task, and keep the hard ones in LOG/tasks.jsonl."""
-    from execcritic.client.run import run_jobs
-
     settings, rows = o.settings_of(context), read_tasks(tasks, o.id_set(ids))
     plans.require(rows, "screening", "fail_to_pass")
-    states = run_jobs(plans.plan_run(rows, settings, "none", samples=samples), out, settings).values()
+    states = play(plans.plan_run(rows, settings, "none", samples=samples), out, settings).values()
     tries = defaultdict[str, list[bool]](list)
     for state in states:
         if state.judged and not masked(state):
@@ -106,17 +106,17 @@ def screen(
 app.command()(mine)
 
 
-def _problems(job: plans.Job, state: State) -> Iterator[str]:
+def _problems(task: plans.PlannedTask, state: State) -> Iterator[str]:
     if state.ended and state.ended.ending == ENDING_ENVIRONMENT_FAILED:
         yield f"its environment does not build: {state.ended.detail}"
-    if not (job.answers and state.judged and state.judged.HasField("task_check")):
+    if not (task.answers and state.judged and state.judged.HasField("task_check")):
         return
-    found, tests = state.judged.task_check, [*job.answers.fail_to_pass, *job.answers.pass_to_pass]
+    found, tests = state.judged.task_check, [*task.answers.fail_to_pass, *task.answers.pass_to_pass]
     if found.broken:
         yield found.broken
-    if not job.answers.fail_to_pass:
+    if not task.answers.fail_to_pass:
         yield "it has no FAIL_TO_PASS tests"
-    authors = [candidate.model_name_or_path for candidate in job.candidates]
+    authors = [candidate.model_name_or_path for candidate in task.candidates]
     for what, places, names in (
         ("hidden tests that fail on Gold", found.failing_on_gold, tests),
         ("FAIL_TO_PASS tests that pass on Base", found.passing_on_base, tests),

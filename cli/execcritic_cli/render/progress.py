@@ -1,29 +1,27 @@
-"""Live progress, and the summary at a run's end."""
+"""Renders live progress, and the summary at a run's end."""
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Self
 
 from rich import progress
 
-from execcritic.protocol.results import result
-from execcritic.protocol.rewards import RewardSettings
-from execcritic.protocol.state import State
-from execcritic.v1.events_pb2 import Event
+from execcritic.client.progress import Progress
+from execcritic.protocol.results import Result
+from execcritic.runs.reports import phase_name, phase_of
+from execcritic.v1.runs_pb2 import EPISODE_PHASE_DONE
 from execcritic_cli.render.events import narrate, outcome
 from execcritic_cli.render.terminal import out, plain, say
 
 
-class Progress:
-    """One episode is told step by step. Many get a line each, under a bar if there is a terminal."""
+class ProgressDisplay:
+    """Tells one episode step by step. Many get a line each, under a bar if there is a terminal."""
 
-    def __init__(self, total: int, step_by_step: bool) -> None:
-        self._total = total
-        self._done = 0
+    def __init__(self) -> None:
+        self._phases: dict[str, str] = {}
+        """Of the open episodes."""
         self._draw_at = 0.0
-        self._step_by_step = step_by_step
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
             progress.MofNCompleteColumn(),
@@ -34,44 +32,38 @@ class Progress:
             transient=True,
             disable=not out.is_terminal,
         )
-        self._task = self._bar.add_task("", total=total)
 
     def __enter__(self) -> Self:
-        self._bar.start()
         return self
 
     def __exit__(self, *unused: object) -> None:
-        if out.is_terminal:
+        if self._bar.tasks:
             self._bar.stop()
 
-    def event(self, event: Event, state: State) -> None:
-        for line in narrate(event, state, full=False) if self._step_by_step else ():
-            out.print(line)
+    def __call__(self, now: Progress) -> None:
+        name = now.event.episode_id
+        if now.total == 1:
+            for line in narrate(now.event, now.state, full=False):
+                out.print(line)
+        elif now.complete:
+            out.print(plain(f"[{now.finished}/{now.total}] ", "dim") + outcome(name, now.state))
+        if out.is_terminal:
+            self._draw(now)
 
-    def running(self, states: Iterable[State] | Mapping[str, State]) -> None:
-        if not out.is_terminal or time.monotonic() < self._draw_at:
-            return
-        states = states.values() if isinstance(states, Mapping) else states
-        self._draw_at, phases = time.monotonic() + 0.2, Counter(map(phase_of, states))
-        self._bar.update(
-            self._task, description=", ".join(f"{n} {phase}" for phase, n in sorted(phases.items()))
-        )
-
-    def finished(self, name: str, state: State) -> None:
-        self._done += 1
-        self._bar.advance(self._task)
-        if not self._step_by_step:
-            out.print(plain(f"[{self._done}/{self._total}] ", "dim") + outcome(name, state))
-
-
-def phase_of(state: State) -> str:
-    if state.ended:
-        return "being judged"
-    return "playing" if state.environment else "building" if state.started else "waiting"
+    def _draw(self, now: Progress) -> None:
+        if not self._bar.tasks:
+            self._bar.add_task("", total=now.total)
+            self._bar.start()
+        self._phases[now.event.episode_id] = phase_name(phase_of(now.state))
+        if phase_of(now.state) == EPISODE_PHASE_DONE:
+            del self._phases[now.event.episode_id]
+        if len(self._phases) < 100 or time.monotonic() > self._draw_at:
+            self._draw_at, phases = time.monotonic() + 0.2, sorted(Counter(self._phases.values()).items())
+            description = ", ".join(f"{count} {phase}" for phase, count in phases)
+            self._bar.update(self._bar.task_ids[0], completed=now.finished, description=description)
 
 
-def summarise(states: Mapping[str, State], rewards: RewardSettings) -> None:
-    every = [replace(result(name, state, rewards), patch=None) for name, state in states.items()]
+def summarise(every: Sequence[Result]) -> None:
     rows = [row for row in every if not row.masked]
     say(
         f"\nEpisodes: {len(every)}"

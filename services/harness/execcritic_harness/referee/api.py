@@ -3,11 +3,9 @@
 import asyncio
 import contextlib
 import hashlib
-import re
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
 
 import grpc
 from kafka import TopicPartition
@@ -17,24 +15,23 @@ from execcritic.bus.table import Table
 from execcritic.bus.tail import tail
 from execcritic.bus.topics import ROLLOUT_TOPICS
 from execcritic.errors import OperationalError, as_operational
-from execcritic.protocol.names import ID_PATTERN, content_sha256
-from execcritic.protocol.rules import Rules
+from execcritic.protocol.names import content_sha256
+from execcritic.protocol.presets import apply_preset, check_playable
 from execcritic.service import tracing
 from execcritic.service.hosting import Host
 from execcritic.service.rpc import MAX_BASE_BYTES
 from execcritic.v1 import events_pb2 as ev
 from execcritic.v1 import services_pb2 as api
-from execcritic.v1.episodes_pb2 import EpisodeSpec
 from execcritic.v1.services_pb2_grpc import HarnessServiceServicer
 from execcritic_harness.environments import snapshots
+from execcritic_harness.runs.api import Context, RunApi, require_ids
+from execcritic_harness.runs.table import RunTable
 
-Context = grpc.aio.ServicerContext[Any, Any]
 
-
-class HarnessApi(HarnessServiceServicer):
-    def __init__(self, host: Host, tasks: Table, dispatcher: Dispatcher) -> None:
+class HarnessApi(RunApi, HarnessServiceServicer):
+    def __init__(self, host: Host, tasks: Table, runs: RunTable, dispatcher: Dispatcher) -> None:
+        super().__init__(host.publisher, tasks, runs)
         self._host = host
-        self._tasks = tasks
         self._dispatcher = dispatcher
         self._registered: set[str] = set()
 
@@ -87,12 +84,16 @@ class HarnessApi(HarnessServiceServicer):
     async def RequestEpisode(
         self, request: api.RequestEpisodeRequest, context: Context
     ) -> api.RequestEpisodeResponse:
-        await _require_ids(context, request.run_id, request.episode_id)
+        await require_ids(context, request.run_id, request.episode_id)
         try:
-            _complete(request.spec)
+            if not request.spec.HasField("rules"):
+                apply_preset(request.spec, {})
+            check_playable(request.spec)
             await self._tasks.get(request.spec.task_sha256)
         except (ValueError, OperationalError) as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        if self._table.registry.was_played(request.run_id, request.episode_id):
+            return api.RequestEpisodeResponse()
         event = ev.Event(run_id=request.run_id, episode_id=request.episode_id)
         event.episode_requested.CopyFrom(
             ev.EpisodeRequested(spec=request.spec, past=request.past, allowance=request.allowance)
@@ -104,7 +105,7 @@ class HarnessApi(HarnessServiceServicer):
     async def CancelEpisode(
         self, request: api.CancelEpisodeRequest, context: Context
     ) -> api.CancelEpisodeResponse:
-        await _require_ids(context, request.run_id, request.episode_id)
+        await require_ids(context, request.run_id, request.episode_id)
         event = ev.Event(run_id=request.run_id, episode_id=request.episode_id)
         event.episode_cancelled.reason = request.reason or "cancelled"
         await self._host.publisher.publish(event)
@@ -114,7 +115,7 @@ class HarnessApi(HarnessServiceServicer):
         self, request: api.StreamLogRequest, context: Context
     ) -> AsyncIterator[api.StreamLogResponse]:
         if not request.every_run:
-            await _require_ids(context, request.run_id)
+            await require_ids(context, request.run_id)
         cluster_id, start = self._host.cluster_id, None
         if request.from_beginning or request.cursor.cluster_id == cluster_id:
             given = () if request.from_beginning else request.cursor.positions
@@ -139,25 +140,3 @@ class HarnessApi(HarnessServiceServicer):
         self, request: api.GetHarnessStatusRequest, context: Context
     ) -> api.GetHarnessStatusResponse:
         return api.GetHarnessStatusResponse(load=self._dispatcher.load())
-
-
-async def _require_ids(context: Context, *ids: str) -> None:
-    if not all(re.fullmatch(ID_PATTERN, name) for name in ids):
-        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"run and episode ids must match {ID_PATTERN}")
-
-
-def _complete(spec: EpisodeSpec) -> None:
-    """Gives a spec without rules the default ones, and raises ValueError if it cannot be played."""
-    if not spec.HasField("rules"):
-        spec.rules.CopyFrom(Rules().message())
-    Rules(**{name: getattr(spec.rules, name) for name in Rules.model_fields})
-    if not all(source.WhichOneof("source") for source in spec.tests):
-        raise ValueError("each test seat needs a policy, a supplied bundle or the oracle")
-    if not spec.answers_sha256 and (
-        spec.gold or spec.check_runs or any(source.oracle for source in spec.tests)
-    ):
-        raise ValueError("Gold, the oracle and a check need the task's answers")
-    if spec.contenders and not spec.HasField("supplied_patch"):
-        raise ValueError("contenders need supplied_patch to be set, and empty")
-    if spec.gold and (spec.tests or spec.HasField("repair_policy")):
-        raise ValueError("Gold can only be graded, because no agent may see it")

@@ -9,18 +9,19 @@ from typing import Literal
 
 from kafka.errors import KafkaError
 
-from execcritic.bus.dispatcher import Inbox
+from execcritic.bus.inbox import Inbox
 from execcritic.bus.publisher import Publisher
 from execcritic.bus.spans import note_arrival
 from execcritic.bus.steps import Steps
 from execcritic.bus.table import Table
 from execcritic.bus.topics import topic_of
 from execcritic.errors import DiskFullError, OperationalError, as_operational
-from execcritic.protocol.decide import Do, Move, decide, ending, followers
+from execcritic.protocol.decide import Do, Move, awaits_judgement, decide, ending, followers
 from execcritic.protocol.fold import fold
 from execcritic.protocol.names import ending_name, role_of
 from execcritic.protocol.observations import observe
 from execcritic.protocol.state import Seat, State
+from execcritic.runs.reports import phase_of
 from execcritic.service import metrics, tracing
 from execcritic.settings import SEAT_ENDPOINT
 from execcritic.text import encodable
@@ -29,8 +30,10 @@ from execcritic.v1 import events_pb2 as ev
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.execution.executor import Executor, retried
 from execcritic_harness.referee.step_executor import StepExecutor
+from execcritic_harness.runs.reporter import Reporter
 
-Wait = Literal["admission", "deadline"]
+Wait = Literal["admission", "deadline"] | int
+"""A step that is no move. A number is the phase to report."""
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +51,7 @@ class Referee:
         self,
         inbox: Inbox,
         publisher: Publisher,
+        reporter: Reporter,
         tasks: Table,
         policies: Table,
         executor: Executor,
@@ -55,6 +59,7 @@ class Referee:
     ) -> None:
         self._inbox = inbox
         self._publisher = publisher
+        self._reporter = reporter
         self._tasks = tasks
         self._policies = policies
         self._patience = patience
@@ -69,6 +74,27 @@ class Referee:
         self._fault: ev.EpisodeEnded | None = None
 
     async def run(self) -> None:
+        if await self._reporter.was_played():
+            return
+        try:
+            await self._referee()
+            self._inbox.release()
+            await self._await_judgement()
+        except KafkaError:
+            raise
+        except Exception as error:
+            await self._reporter.report_done(self._state, error)
+            raise
+        await self._reporter.report_done(self._state)
+
+    async def _await_judgement(self) -> None:
+        """Waits for the judge, whose failure would mask the episode."""
+        async with Steps[Wait](self._inbox) as steps:
+            while awaits_judgement(self._state):
+                await steps.advance([phase_of(self._state)], self._make)
+                self._take_in()
+
+    async def _referee(self) -> None:
         self._take_in()
         parent = self._causes["", 0].traceparent
         attributes = {
@@ -114,7 +140,7 @@ class Referee:
             while not self._state.ended:
                 await self._tell_players()
                 try:
-                    await steps.advance(self._due(), self._make)
+                    await steps.advance([*self._due(), phase_of(self._state)], self._make)
                 except KafkaError:
                     raise
                 except Exception as error:
@@ -134,6 +160,9 @@ class Referee:
         return ["admission", *waits]
 
     async def _make(self, move: Move | Wait) -> None:
+        if isinstance(move, int):
+            await self._reporter.report_phase(self._state)
+            return
         if move == "admission":
             await self._inbox.admit()
             return

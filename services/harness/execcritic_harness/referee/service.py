@@ -1,4 +1,4 @@
-"""The harness. It reads requests, actions and judgements, and writes episodes and observations."""
+"""The harness. It reads requests, actions and judgements, and writes runs, episodes and observations."""
 
 import contextlib
 
@@ -11,6 +11,9 @@ from execcritic.v1.services_pb2_grpc import add_HarnessServiceServicer_to_server
 from execcritic_harness.execution.executor import Executor
 from execcritic_harness.referee.api import HarnessApi
 from execcritic_harness.referee.episode import Referee
+from execcritic_harness.runs.reporter import Reporter
+from execcritic_harness.runs.scheduler import Scheduler
+from execcritic_harness.runs.table import RunTable
 from execcritic_harness.sandbox.locate import open_sandbox
 
 
@@ -23,15 +26,24 @@ async def _build(host: hosting.Host, resources: contextlib.AsyncExitStack) -> ho
     metrics.start_at_zero()
     executor = Executor(await resources.enter_async_context(open_sandbox(settings)), settings)
     tasks, policies = Table(settings.kafka, "tasks"), Table(settings.kafka, "policies")
+    runs = RunTable(settings.kafka)
     dispatcher = Dispatcher(
         settings.kafka,
         HARNESS,
         ROLLOUT_TOPICS,
         opens=lambda event: event.HasField("episode_requested"),
         handle=lambda inbox: Referee(
-            inbox, host.publisher, tasks, policies, executor, settings.patience_seconds
+            inbox,
+            host.publisher,
+            Reporter(inbox, host.publisher, runs),
+            tasks,
+            policies,
+            executor,
+            settings.patience_seconds,
         ).run(),
         slots=settings.workers,
     )
-    add_HarnessServiceServicer_to_server(HarnessApi(host, tasks, dispatcher), host.server)
-    return hosting.Service("execcritic.v1.HarnessService", dispatcher, [tasks.follow, policies.follow])
+    add_HarnessServiceServicer_to_server(HarnessApi(host, tasks, runs, dispatcher), host.server)
+    scheduler = Scheduler(runs, host.publisher, lambda: dispatcher.leads)
+    background = [tasks.follow, policies.follow, runs.follow, scheduler.run]
+    return hosting.Service("execcritic.v1.HarnessService", dispatcher, background)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+import time
 import uuid
 from collections import deque
 from collections.abc import Coroutine, Iterable, Iterator
@@ -18,7 +19,8 @@ from execcritic.logs.store import LogWriter
 from execcritic.protocol.decide import followers
 from execcritic.protocol.names import Role
 from execcritic.protocol.rewards import RewardSettings
-from execcritic.runs.budget import BudgetAllocator
+from execcritic.runs.budget import BudgetAllocator, check_budget, run_budget
+from execcritic.runs.reports import report_of
 from execcritic.settings import JobSettings, Settings
 from execcritic.v1.episodes_pb2 import ENDING_BUDGET_SPENT
 from execcritic.v1.events_pb2 import EpisodeCancelled, Event, PolicyPublished
@@ -130,7 +132,7 @@ class Live:
                     self._ready.append(make_group(name, members, self._rewards, self._train.max_tokens))
                 del self._open[name]
                 for episode, member in zip(names, members, strict=True):
-                    self._allocator.settle(episode, member.state)
+                    self._allocator.settle(episode, report_of(member.state).usage)
                     del rollouts[episode]
                 self._changed.set()
 
@@ -189,15 +191,18 @@ class Live:
             spec.label, spec.sample = f"{self._name}/{self.asked}", sample
             for policy in followers(spec):
                 policy.follow = self._name
-            event.episode_requested.allowance.CopyFrom(self._allocator.grant(episode, spec, places - sample))
+            allowance = self._allocator.share(spec, places - sample)
+            self._allocator.promise(episode, allowance)
+            event.episode_requested.allowance.CopyFrom(allowance)
             yield event
 
 
 def _open_allocator(job: TrainingJob, settings: JobSettings, folder: JobFolder) -> BudgetAllocator:
-    """The budget covers the whole job, so what its earlier starts spent counts."""
-    budget, allocator = settings.budget, BudgetAllocator(settings.budget, settings.prices)
-    allocator.require_prices(assignment.spec for assignment in job.assignments)
+    """Opens the budget of the whole job, so what its earlier starts spent counts."""
+    budget = run_budget(settings.budget, settings.prices)
+    check_budget(budget, (assignment.spec for assignment in job.assignments))
+    allocator = BudgetAllocator(budget, int(time.time() * 1000))
     for log in map(Log, log_folders(folder.path) if budget.tokens or budget.money else ()):
         for name in log.episode_ids():
-            allocator.settle(name, log.rollout(name).state)
+            allocator.settle(name, report_of(log.rollout(name).state).usage)
     return allocator
