@@ -5,10 +5,10 @@ first used, so that a service loads only what it needs. The library prints nothi
 """
 
 import importlib
-import logging
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from execcritic.analysis.figures import Comparison, Report
     from execcritic.client.api import (
         cancel,
         cancel_async,
@@ -27,29 +27,38 @@ if TYPE_CHECKING:
     )
     from execcritic.client.fix import FixResult
     from execcritic.client.progress import Progress
-    from execcritic.client.reading import report
+    from execcritic.client.reading import export_async, report, report_async
     from execcritic.errors import InputError, OperationalError
+    from execcritic.formats.export import Exported, export
     from execcritic.inputs.issues import Issue
-    from execcritic.logs import Episode, Log, find_logs
+    from execcritic.logs import Episode, Log, Step, find_logs
+    from execcritic.logs.rewards import RewardGroup
     from execcritic.protocol.results import Result
     from execcritic.protocol.rewards import RewardSettings
     from execcritic.settings import Settings, load_settings
     from execcritic.v1.runs_pb2 import RunStatus
 
 __all__ = [
+    "Comparison",
     "Episode",
+    "Exported",
     "FixResult",
     "InputError",
     "Issue",
     "Log",
     "OperationalError",
     "Progress",
+    "Report",
     "Result",
+    "RewardGroup",
     "RewardSettings",
     "RunStatus",
     "Settings",
+    "Step",
     "cancel",
     "cancel_async",
+    "export",
+    "export_async",
     "fetch",
     "fetch_async",
     "find_logs",
@@ -61,6 +70,7 @@ __all__ = [
     "list_runs_async",
     "load_settings",
     "report",
+    "report_async",
     "run",
     "run_async",
     "status",
@@ -68,21 +78,23 @@ __all__ = [
 ]
 
 _MODULES = {
+    "analysis.figures": "Comparison Report",
     "client.api": "cancel cancel_async fetch fetch_async fix fix_async grade grade_async "
     "list_runs list_runs_async run run_async status status_async",
     "client.fix": "FixResult",
     "client.progress": "Progress",
-    "client.reading": "report",
+    "client.reading": "export_async report report_async",
+    "formats.export": "Exported export",
+    "logs.rewards": "RewardGroup",
     "errors": "InputError OperationalError",
     "inputs.issues": "Issue",
-    "logs": "Episode Log find_logs",
+    "logs": "Episode Log Step find_logs",
     "protocol.results": "Result",
     "protocol.rewards": "RewardSettings",
     "settings": "Settings load_settings",
     "v1.runs_pb2": "RunStatus",
 }
 
-logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 if not TYPE_CHECKING:  # A type checker would take any name for one of ours.
 

@@ -18,12 +18,12 @@ Json = dict[str, Any]
 _Z = NormalDist().inv_cdf(0.975)
 
 
-def report_on(folders: Sequence[Path], settings: Settings) -> Json:
+def report_on(folders: Sequence[Path], settings: Settings) -> Report | Comparison:
     """Returns what `report --json` prints: a Report of one log, or a Comparison of several."""
     runs = {str(folder): summaries(folder, settings) for folder in folders}
     if not runs:
         raise InputError("there is no log to report on. Give at least one.")
-    return dict(compare(runs) if len(runs) > 1 else report(*runs.values()))
+    return compare(runs) if len(runs) > 1 else report(*runs.values())
 
 
 def report(every: Sequence[Summary]) -> Report:

@@ -24,6 +24,7 @@ from execcritic.client.connect import Harness, connect_existing
 from execcritic.client.stream import Stream
 from execcritic.client.upload import download_base
 from execcritic.errors import InputError
+from execcritic.extras import require
 from execcritic.files import write_whole
 from execcritic.logs.store import FORMAT, Rollout
 from execcritic.private import make_private
@@ -52,10 +53,14 @@ async def archive(url: str, settings: Settings, once: bool = False) -> None:
 
 class _ArchiveStore:
     def __init__(self, url: str) -> None:
+        if url.startswith("s3://"):
+            require("s3fs")
         try:
             self._system, self._root = fsspec.core.url_to_fs(url)
         except (ImportError, ValueError) as error:
-            raise InputError(f"cannot use that URL: {error}. For S3, install execcritic[s3].") from None
+            raise InputError(
+                f"cannot use that URL: {error}. Give a folder, or a URL that fsspec knows."
+            ) from None
 
     def has(self, name: str) -> bool:
         return bool(self._system.exists(f"{self._root}/{name}"))

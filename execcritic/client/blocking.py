@@ -45,6 +45,17 @@ def awaitable(call: Callable[P, T]) -> Callable[P, Work[T]]:
     return call_async
 
 
+def in_thread(call: Callable[P, T]) -> Callable[P, Work[T]]:
+    """Makes an awaitable of a function that only blocks."""
+
+    @functools.wraps(call)
+    async def call_async(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(call, *args, **kwargs)
+
+    call_async.__name__ = call_async.__qualname__ = f"{call.__name__}_async"
+    return call_async
+
+
 def _has_running_loop() -> bool:
     try:
         asyncio.get_running_loop()

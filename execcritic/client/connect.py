@@ -16,13 +16,11 @@ from execcritic.logs.store import LogWriter
 from execcritic.protocol.names import Role
 from execcritic.service.auth import as_error, open_channel
 from execcritic.settings import Settings
-from execcritic.stack.local import AGENT_OF, Stack, unhealthy
-from execcritic.stack.preflight import check_sandbox
+from execcritic.stack.local import UP, Stack, unhealthy
+from execcritic.stack.services import AGENT_OF
 from execcritic.v1.services_pb2_grpc import HarnessServiceStub
 
 logger = logging.getLogger(__name__)
-
-UP = "up"
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,6 @@ async def connect(
             yield harness
         return
     await check_models(settings, roles)
-    await check_sandbox(settings)
     services = [HARNESS, *([JUDGE] if judged else []), *(AGENT_OF[role] for role in sorted(roles))]
     logger.info(f"Starting Kafka, {', '.join(services)}")
     await own.start(services, die_with_parent=True)

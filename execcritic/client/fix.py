@@ -14,7 +14,7 @@ from execcritic.inputs.issues import Issue
 from execcritic.inputs.tasks import TaskRow
 from execcritic.logs import Episode, Log
 from execcritic.logs.outputs import write_patches
-from execcritic.protocol.results import masked
+from execcritic.protocol.results import is_verified, masked
 from execcritic.protocol.state import State
 from execcritic.settings import Settings
 
@@ -50,7 +50,7 @@ class Fix:
         if reason := masked(state):
             raise OperationalError(f"{reason}\nRun the same command again to retry.")
         episode, patches, file = Log(out).episode(name), write_patches(out, state), out / "summary.md"
-        verified = bool(episode.result().verified)
+        verified = is_verified(state)
         write_whole(file, summary.summary(state, issue.title, issue.url).encode())
         if not (brancher and verified):
             return FixResult(verified, summary.verdict_of(state), patches, file, episode)

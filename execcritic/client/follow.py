@@ -1,6 +1,7 @@
 """Follows a run that the cluster plays, and keeps its rollout log and results up to date."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from execcritic.client.progress import OnProgress, Progress
 from execcritic.client.status import await_done
 from execcritic.client.stream import Feed
 from execcritic.logs.outputs import write_outputs
+from execcritic.logs.rewards import RewardError
 from execcritic.logs.store import LogWriter
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.runs.slots import split_attempt
@@ -78,5 +80,7 @@ class Follower:
                 finished = total - len(self._unfinished)
                 self._progress(Progress(log.run_id, total, finished, event, rollout.state, complete))
         if any(one.complete for one in rollouts.values()) and (started := time.monotonic()) > self._write_at:
-            write_outputs(log, self._rewards)
+            # A reward function that fails is reported at the end, and stops no episode.
+            with contextlib.suppress(RewardError):
+                write_outputs(log, self._rewards)
             self._write_at = started + max(OUTPUT_SECONDS, 20 * (time.monotonic() - started))

@@ -20,6 +20,7 @@ from execcritic.client.stream import Feed, with_retries
 from execcritic.client.upload import register_all, registrations
 from execcritic.errors import InputError, OperationalError, require_space
 from execcritic.logs.outputs import write_outputs
+from execcritic.logs.rewards import reward_function
 from execcritic.logs.store import LogWriter, States
 from execcritic.protocol.names import Role, role_of, roles_of
 from execcritic.protocol.state import State
@@ -49,6 +50,7 @@ class Submission:
     """A run that is ready to go. Making it reads files and takes the log's lock, and `play` does the rest."""
 
     def __init__(self, out: Path, settings: Settings, make: Callable[[LogWriter], Request]) -> None:
+        reward_function(settings.rewards)
         require_space(out)
         self._settings = settings
         self._log = log = LogWriter(out)

@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 
 import typer
 
+import execcritic
 from execcritic.errors import InputError
-from execcritic.logs import find_logs, log_with
-from execcritic.protocol.names import roles_of
+from execcritic.logs import log_with
 from execcritic_cli.commands import options as o
 from execcritic_cli.render.progress import ProgressDisplay
 from execcritic_cli.render.terminal import note, say
@@ -27,6 +27,7 @@ def show(
     episode: o.Episode = None,
     turn: Annotated[str | None, typer.Option(metavar="SEAT:N", help="One turn, as its model saw it.")] = None,
     as_json: AsJson = False,
+    reward: o.Reward = None,
     config: o.Config = None,
 ) -> None:
     """Say why an episode ended as it did and tell its story, or list a log's episodes."""
@@ -93,7 +94,7 @@ def fork(
     answers = answers_of(parent, tasks, candidates, settings)
     with ProgressDisplay() as progress:
         states = asyncio.run(fork(opened, parent, step, answers, samples, out, settings).play(progress))
-    conclude(states.items(), out, settings)
+    conclude(states.items(), out)
 
 
 def export(
@@ -110,18 +111,18 @@ def export(
     config: o.Config = None,
 ) -> None:
     """Write rollouts in another tool's format."""
-    from execcritic.formats.export import Export
-
-    opened = [log for folder in logs for log in find_logs(folder)]
-    job = Export(opened, o.settings_of(context), roles_of(role), not everything, sample)
-    say(f"Wrote {job.write(kind, out)} records.")
-    for reason, count in job.left_out.most_common(10):
+    done = execcritic.export(
+        logs, kind, out, settings=o.settings_of(context), role=role, all=everything, sample=sample
+    )
+    say(f"Wrote {done.written} records.")
+    for reason, count in done.left_out.most_common(10):
         note(f"{count} left out: {reason}", "yellow")
-    if repeated := sum(count > 1 for count in job.instances.values()):
+    if repeated := done.repeated_tasks:
         note(f"{repeated} tasks have several rows, and that harness keeps one. --sample picks it.", "yellow")
 
 
 def import_(
+    context: typer.Context,
     sources: Annotated[
         list[Path], typer.Argument(metavar="SOURCE...", help="Trajectories, or folders of them.")
     ],
@@ -129,11 +130,12 @@ def import_(
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Patches with `resolved`, as `grade` writes.")
     ] = None,
+    config: o.Config = None,
 ) -> None:
     """Turn mini-swe-agent and ATIF trajectories into a rollout log."""
     from execcritic.formats.ingest import import_trajectories
 
-    done = import_trajectories(sources, out, labels)
+    done = import_trajectories(sources, out, labels, o.settings_of(context).rewards)
     say(f"Imported {done.added} trajectories. {out} holds {done.total}.")
     if done.unlabelled:
         note(f"{done.unlabelled} have no label, so SFT takes them unless their agent failed. See --labels.")

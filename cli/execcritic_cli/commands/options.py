@@ -26,7 +26,9 @@ Samples = Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="Epis
 Reward = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A reward setting. Give it once for each.")
 ]
-Detach = Annotated[bool, typer.Option("--detach", help="Ask for all the episodes, and do not wait for them.")]
+Detach = Annotated[
+    bool, typer.Option("--detach", help="Hand the run to the cluster, and do not wait for it.")
+]
 Ids = Annotated[str, typer.Option(metavar="A,B", help="Only these tasks.", show_default=False)]
 Candidates = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Labelled patches, for balanced accuracy.")
@@ -40,6 +42,9 @@ Sandbox = Annotated[
     ),
 ]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Episodes at once. The default is 8.")]
+Retries = Annotated[
+    int | None, typer.Option(metavar="N", help="More tries at a masked episode. The default is 1.")
+]
 MaxRevisions = Annotated[
     int | None, typer.Option(metavar="N", help="Revisions after Round 0. The default is 5.")
 ]

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,7 +12,6 @@ from execcritic.client import plans
 from execcritic.errors import InputError, OperationalError
 from execcritic.inputs.tasks import read_tasks
 from execcritic.logs.store import RolloutLog
-from execcritic.protocol.results import result
 from execcritic.protocol.state import State
 from execcritic.settings import Settings
 from execcritic_cli.commands import options as o
@@ -90,6 +88,8 @@ def run(
     seats: o.Seats = None,
     preset: o.Preset = None,
     checks: o.Checks = None,
+    retries: o.Retries = None,
+    reward: o.Reward = None,
 ) -> None:
     """Run episodes on many tasks."""
     settings, rows = o.settings_of(context), read_tasks(tasks, o.id_set(ids))
@@ -111,6 +111,8 @@ def grade(
     cluster: o.Cluster = None,
     config: o.Config = None,
     detach: o.Detach = False,
+    retries: o.Retries = None,
+    reward: o.Reward = None,
 ) -> None:
     """Grade patches with the hidden tests, or tests with Gold and labelled candidates."""
     settings, rows = o.settings_of(context), read_tasks(tasks, o.id_set(ids))
@@ -130,12 +132,11 @@ def _many(plan: plans.Plan, out: Path, settings: Settings, detach: bool) -> None
         run_id = RolloutLog(out).run_id
         say(f"Submitted as run {run_id}. `status` and `cancel` take that id, and `fetch` takes {out}.")
     else:
-        conclude(states.items(), out, settings)
+        conclude(states.items(), out)
 
 
-def conclude(states: Iterable[tuple[str, State]], out: Path, settings: Settings) -> None:
-    rows = [replace(result(name, state, settings.rewards), patch=None) for name, state in states]
-    summarise(rows)
+def conclude(states: Iterable[tuple[str, State]], out: Path) -> None:
+    rows = summarise(states)
     say(f"Results: {out / 'results.jsonl'}")
     if reasons := [row.masked for row in rows if row.masked]:
         raise OperationalError(

@@ -2,13 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Self
 
 from rich import progress
 
 from execcritic.client.progress import Progress
-from execcritic.protocol.results import Result
+from execcritic.protocol.results import Result, result_of, test_facts
+from execcritic.protocol.state import State
 from execcritic.runs.reports import phase_name, phase_of
 from execcritic.v1.runs_pb2 import EPISODE_PHASE_DONE
 from execcritic_cli.render.events import narrate, outcome
@@ -63,7 +65,12 @@ class ProgressDisplay:
             self._bar.update(self._bar.task_ids[0], completed=now.finished, description=description)
 
 
-def summarise(every: Sequence[Result]) -> None:
+def summarise(states: Iterable[tuple[str, State]]) -> list[Result]:
+    """Prints the counts of some episodes, and returns their rows, without patches or rewards."""
+    every, scored = [], []
+    for name, state in states:
+        every.append(row := replace(result_of(name, state), patch=None))
+        scored += [bool(row.passes_on_gold)] if test_facts(state) else []
     rows = [row for row in every if not row.masked]
     say(
         f"\nEpisodes: {len(every)}"
@@ -71,11 +78,9 @@ def summarise(every: Sequence[Result]) -> None:
         "bold",
     )
     revised = any(len(row.verdicts or ()) > 1 for row in rows)
-    counts: dict[str, list[bool | None]] = {
+    counts: dict[str, Sequence[bool | None]] = {
         "Tests frozen": [row.fails_on_base for row in rows],
-        "Tests that also pass on Gold": [
-            bool(row.passes_on_gold) if row.test_reward is not None else None for row in rows
-        ],
+        "Tests that also pass on Gold": scored,
         "Patches that pass their frozen test": [
             row.verdicts[-1] == "PASS" for row in rows if row.bundle_sha256 and row.verdicts
         ],
@@ -91,3 +96,4 @@ def summarise(every: Sequence[Result]) -> None:
         say("Tests of no use: " + ", ".join(f"{count} by {name}" for name, count in faults.most_common()))
     endings = Counter(row.ending for row in every)
     say("Endings: " + ", ".join(f"{name} {count}" for name, count in endings.most_common()))
+    return every

@@ -19,7 +19,7 @@ _PARTS = {"round0": "Round 0", "tests": "writing tests (extra)", "revisions": "r
 
 
 def print_report(folders: Sequence[Path], settings: Settings, as_json: bool) -> None:
-    whole = cast(Report | Comparison, report_on(folders, settings))
+    whole = report_on(folders, settings)
     if as_json:
         print(json.dumps(whole, indent=1))
     elif "logs" in whole:

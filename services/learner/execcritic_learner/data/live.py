@@ -14,19 +14,19 @@ from execcritic.bus.publisher import Publisher
 from execcritic.bus.tail import tail
 from execcritic.bus.topics import LEARNER, ROLLOUT_TOPICS
 from execcritic.errors import OperationalError
-from execcritic.logs import Log, log_folders
-from execcritic.logs.store import LogWriter
+from execcritic.logs import Episode, Log
+from execcritic.logs.store import LogWriter, log_folders
 from execcritic.protocol.decide import followers
-from execcritic.protocol.names import Role
+from execcritic.protocol.names import Role, role_of
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.runs.budget import BudgetAllocator, check_budget, run_budget
-from execcritic.runs.reports import report_of
+from execcritic.runs.reports import policies_of, report_of
 from execcritic.settings import JobSettings, Settings
 from execcritic.v1.episodes_pb2 import ENDING_BUDGET_SPENT
 from execcritic.v1.events_pb2 import EpisodeCancelled, Event, PolicyPublished
 from execcritic.v1.services_pb2 import Assignment, Cursor, TrainingJob
 from execcritic_learner.data.batches import Batch, NoSignalError, shuffled_epochs
-from execcritic_learner.data.groups import Group, Trajectory, make_group
+from execcritic_learner.data.groups import Group, training_group
 from execcritic_learner.jobs.folder import JobFolder, Weights
 from execcritic_learner.serving.loader import Loader
 
@@ -123,18 +123,25 @@ class Live:
         rollouts = self._log.rollouts
         for name, (role, names) in list(self._open.items()):
             if all(episode in rollouts and rollouts[episode].complete for episode in names):
-                members = [Trajectory.of(role, self._log.events(episode)) for episode in names]
+                episodes = [Episode(episode, self._log.events(episode)) for episode in names]
                 # The budget cuts the longest rollouts short, so from then on the groups would be biased.
                 self._spent |= any(
-                    m.state.ended and m.state.ended.ending == ENDING_BUDGET_SPENT for m in members
+                    one.state.ended and one.state.ended.ending == ENDING_BUDGET_SPENT for one in episodes
                 )
                 if not self._spent:
-                    self._ready.append(make_group(name, members, self._rewards, self._train.max_tokens))
+                    self._ready += self._groups(name, role, episodes)
                 del self._open[name]
-                for episode, member in zip(names, members, strict=True):
-                    self._allocator.settle(episode, report_of(member.state).usage)
-                    del rollouts[episode]
+                for episode in episodes:
+                    self._allocator.settle(episode.id, report_of(episode.state).usage)
+                    del rollouts[episode.id]
                 self._changed.set()
+
+    def _groups(self, name: str, role: Role, episodes: list[Episode]) -> Iterator[Group]:
+        """Makes a group for each of the role's seats."""
+        seats = [seat for seat in policies_of(episodes[0].state.spec) if role_of(seat) == role]
+        for seat in seats:
+            own = f"{name}.{seat}" if len(seats) > 1 else name
+            yield training_group(own, episodes, seat, self._rewards, self._train.max_tokens)
 
     async def _collect(self) -> Batch:
         train, batch = self._train, Batch()
