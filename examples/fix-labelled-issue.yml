@@ -1,5 +1,5 @@
 # A GitHub Actions workflow: label an issue `execcritic`, and get a draft pull request with the evidence.
-# Copy it to .github/workflows/. docs/fix.md lists the variables and the secret that it needs.
+# Copy it to .github/workflows/. docs/guides/fix.md lists the variables and the secret that it needs.
 name: Fix a labelled issue
 
 on:

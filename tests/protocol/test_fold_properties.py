@@ -7,10 +7,10 @@ from execcritic.protocol.bundles import bundle_sha256
 from execcritic.protocol.checks import disputes, failing, has_majority
 from execcritic.protocol.decide import Do, decide, ending
 from execcritic.protocol.fold import fold, fold_all
+from execcritic.protocol.groups import members_of
 from execcritic.protocol.names import MASKING
 from execcritic.protocol.observations import observe
-from execcritic.protocol.results import result
-from execcritic.protocol.rewards import RewardSettings
+from execcritic.protocol.results import result_of
 from execcritic.protocol.rules import Rules
 from execcritic.protocol.state import State
 from execcritic.v1 import episodes_pb2 as pb
@@ -201,9 +201,10 @@ def test_repeated_events_change_nothing(rng):
 @given(randoms)
 def test_every_episode_ends_and_a_masked_one_has_no_reward(rng):
     judged = ev.Event(episode_judged=ev.EpisodeJudged(last=ev.Grade(resolved=True)))
-    row = result("e", fold_all([*play(rng), judged]), RewardSettings())
+    state = fold_all([*play(rng), judged])
+    row = result_of("e", state)
     assert row.ending != "unspecified"
-    assert not row.masked or (row.test_reward, row.repair_reward) == (None, None)
+    assert not row.masked or not members_of("r", "e", state)
 
 
 @given(randoms)
