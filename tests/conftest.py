@@ -11,7 +11,7 @@ from execcritic.settings import load_settings
 from execcritic.stack.local import SERVICES, Stack
 from execcritic_cli.demo.server import ScriptedServer
 from execcritic_cli.main import app
-from execcritic_harness.sandbox.locate import find_bubblewrap
+from execcritic_harness.sandbox.bubblewrap.program import find_bubblewrap
 from support import KEPT, PROJECT, Cli, write_tree
 from support.apiserver import ApiServer
 from support.generated_logs import write_many

@@ -567,7 +567,7 @@ class EnvironmentPrepared(_message.Message):
     """The git tree of Base."""
     seconds: _builtins.float
     stray_objects: _builtins.int
-    """Git objects in the workspace that Base's one commit does not reach, as counted in the sandbox."""
+    """Git objects that Base's one commit does not reach. It is not set, since such a Base fails to build."""
     @_builtins.property
     def recipe(self) -> _tasks_pb2.Recipe:
         """The task's recipe, with what was inferred filled in."""

@@ -104,8 +104,9 @@ for name in dir(os):
         delattr(os, name)
 del select.epoll, os.O_PATH, os.O_TMPFILE, os.pipe2
 sys.modules["execcritic_harness.sandbox.locate"] = None
-import execcritic_cli.viewer.server, execcritic_cli.detached, execcritic_cli.archiving, execcritic_cli.doctor
-import execcritic_cli.seat_player, execcritic_cli.training, execcritic_cli.forking, execcritic_cli.main
+import execcritic.client.api, execcritic.client.archive, execcritic.client.fork
+import execcritic.client.seats.player
+import execcritic_cli.viewer.server, execcritic_cli.commands.doctor, execcritic_cli.main
 sys.argv = sys.argv[3:]
 execcritic_cli.main.main()
 """

@@ -38,8 +38,6 @@ def test_an_action_that_is_delivered_twice_runs_once(stack, cli, models, project
     assert [event.turn_executed.turn for event in events("turn_executed")] == [0, 1, 2]
     (row,) = read_rows(tmp_path / "log/results.jsonl")
     assert (row["patch"].count("\n+x\n"), row["resolved"]) == (1, True)
-    (prepared,) = (event.environment_prepared for event in events("environment_prepared"))
-    assert (prepared.HasField("stray_objects"), prepared.stray_objects) == (True, 0)
 
 
 def test_a_patch_cannot_get_its_rollout_masked(cli, models, project, tmp_path):

@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable
 
 from execcritic.agent.preflight import check_models
 from execcritic.bus.audit import audit
-from execcritic.client.connect import UP, connect_existing
+from execcritic.client.connect import connect_existing
 from execcritic.errors import InputError, OperationalError, as_operational, require_space
 from execcritic.private import make_own_folders
 from execcritic.protocol.names import Role
 from execcritic.settings import Settings
 from execcritic.stack import downloads
-from execcritic.stack.local import KAFKA, Stack
+from execcritic.stack.local import KAFKA, UP, Stack
 from execcritic.v1.services_pb2 import GetHarnessStatusRequest
 from execcritic_cli.render.terminal import say
 
