@@ -19,9 +19,9 @@ from typing import Any
 from families.rates import PROMPTS, RULES, TEACHER_RIGHT, bugs
 from rigs.precision import FASTEST
 
+from execcritic.logs import find_logs
 from execcritic.settings import Endpoint
 from execcritic.stack.processes import free_addresses, listening
-from execcritic_learner.data.recorded import open_logs
 from execcritic_learner.jobs.folder import Weights
 from execcritic_learner.serving.loader import Loader
 from support import read_rows, wait_until, write_rows
@@ -105,7 +105,7 @@ def steps_of_same_compute(sft: Path, grpo: Path) -> int:
     """A token costs three forward passes to train on, and one to sample or read."""
     sampled = sum(
         len(tokens.prompt_ids) + len(tokens.sampled_ids)
-        for log in open_logs(grpo)
+        for log in find_logs(grpo)
         for name in log.episode_ids()
         for tokens in (event.turn_taken.tokens for event in log.events(name))
     )

@@ -1,4 +1,4 @@
-"""Shared work: a tree's stem in the trainer, and a row in the sampler."""
+"""Shared work: a group's prefix in the trainer, and a row in the sampler."""
 
 import random
 
@@ -25,12 +25,12 @@ def row(prompt, reply, **more):
     return Sequence([*prompt, *reply], list(range(len(prompt), len(prompt) + len(reply))), **more)
 
 
-def test_each_group_gets_its_own_stem_and_equal_rollouts_one_branch():
+def test_each_group_gets_its_own_prefix_and_equal_rollouts_one_branch():
     rows = [row([1] * 50 + [task] * 50, [reply, 9]) for reply in (4, 5, 5, 6) for task in (2, 3)]
-    assert [(t.stem, [len(b) for b in t.branches]) for t in group_by_prefix(rows, True)] == [
+    assert [(t.prefix_length, [len(b) for b in t.branches]) for t in group_by_prefix(rows, True)] == [
         (99, [1, 2, 1])
     ] * 2
-    assert [tree.stem for tree in group_by_prefix(rows, False)] == [0] * 6
+    assert [group.prefix_length for group in group_by_prefix(rows, False)] == [0] * 6
     assert (
         len(group_by_prefix([row([1], [2]), row([1], [2], temperature=0.5), Sequence([1, 2, 3], [2])], True))
         == 3
@@ -38,21 +38,21 @@ def test_each_group_gets_its_own_stem_and_equal_rollouts_one_branch():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_every_sequence_is_dealt_once_under_a_stem_that_it_opens_with(seed):
+def test_every_sequence_is_in_one_shard_under_a_prefix_that_it_opens_with(seed):
     dice = random.Random(seed)
     pieces = [
         [token for _ in range(dice.randint(1, 4)) for token in [dice.randrange(2)] * 20] for _ in range(6)
     ]
     rows = [row(dice.choice(pieces), dice.choice(pieces)) for _ in range(30)]
-    trees = [tree for share in shard(group_by_prefix(rows, True), dice.randint(1, 4)) for tree in share]
-    dealt = [(tree, one) for tree in trees for twins in tree.branches for one in twins]
-    assert sorted(id(one) for _, one in dealt) == sorted(map(id, rows))
-    for tree, one in dealt:
-        assert one.ids[: tree.stem] == tree.branches[0][0].ids[: tree.stem]
-        assert tree.stem < one.trained[0]
+    groups = [group for part in shard(group_by_prefix(rows, True), dice.randint(1, 4)) for group in part]
+    placed = [(group, one) for group in groups for duplicates in group.branches for one in duplicates]
+    assert sorted(id(one) for _, one in placed) == sorted(map(id, rows))
+    for group, one in placed:
+        assert one.ids[: group.prefix_length] == group.branches[0][0].ids[: group.prefix_length]
+        assert group.prefix_length < one.trained[0]
 
 
-def test_a_stem_gives_the_gradients_of_whole_sequences(model):
+def test_a_shared_prefix_gives_the_gradients_of_whole_sequences(model):
     rows = [row(range(3, 50), reply, temperature=0.7) for reply in ([5, 6, 7], [5, 8], [9])]
     model.zero_grad()
     for weight, one in enumerate(rows, 1):
@@ -61,15 +61,15 @@ def test_a_stem_gives_the_gradients_of_whole_sequences(model):
     expected = [parameter.grad for parameter in model.parameters()]
 
     model.zero_grad()
-    (tree,) = group_by_prefix(rows, has_plain_cache(model))
-    stem = SharedPrefix(model, rows[0].ids[: tree.stem], CPU)
+    (group,) = group_by_prefix(rows, has_plain_cache(model))
+    prefix = SharedPrefix(model, rows[0].ids[: group.prefix_length], CPU)
     for weight, one in enumerate(rows, 1):
-        (weight * losses.token_logprobs(model, one, CPU, stem.cache())[0].sum()).backward()
-    stem.loss().backward()
+        (weight * losses.token_logprobs(model, one, CPU, prefix.cache())[0].sum()).backward()
+    prefix.loss().backward()
     torch.testing.assert_close([p.grad for p in model.parameters()], expected, atol=1e-4, rtol=1e-4)
 
 
-def test_a_sliding_window_allows_no_stem(model):
+def test_a_sliding_window_allows_no_shared_prefix(model):
     config = transformers.MistralConfig(sliding_window=8)
     assert has_plain_cache(model)
     assert not has_plain_cache(type("Model", (), {"config": config}))

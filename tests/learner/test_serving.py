@@ -1,5 +1,6 @@
 """The small model server, and the loss against what it samples."""
 
+import itertools
 import json
 import math
 import sys
@@ -158,14 +159,12 @@ def test_the_loss_and_its_gradients_match_a_plain_version_that_goes_token_by_tok
     torch.testing.assert_close((loss, gradients[0]), (expected, gradients[1]), atol=1e-5, rtol=1e-4)
 
 
-def test_vllm_is_asked_for_the_logprobs_that_the_trainer_computes():
-    command = " ".join(vllm_command("job", Weights("base", "/adapter"), "127.0.0.1", "1", Settings()))
-    for flags in (
-        "--logprobs-mode processed_logprobs",
-        "--generation-config vllm",
-        "--lora-modules job=/adapter",
-    ):
-        assert flags in command
+@pytest.mark.parametrize(("rank", "allowed"), [(1, 8), (16, 16), (17, 32), (300, 320)])
+def test_vllm_has_room_for_the_jobs_rank_and_for_every_version_that_episodes_still_use(rank, allowed):
+    settings = Settings(train=TrainSettings(lora_rank=rank, staleness=3, keep_checkpoints=5))
+    command = vllm_command("job", Weights("base"), "127.0.0.1", "1", settings)
+    value_of = dict(itertools.pairwise(command))
+    assert (int(value_of["--max-lora-rank"]), int(value_of["--max-loras"])) == (allowed, 5)
 
 
 def test_vllm_gets_its_keys_in_the_environment_and_can_import_their_check_alone(alone, tmp_path):
@@ -173,9 +172,9 @@ def test_vllm_gets_its_keys_in_the_environment_and_can_import_their_check_alone(
 import sys, execcritic_keys
 print(sys.argv[-2:], "given" in str(sys.argv), b"Bearer given" in execcritic_keys.RequireKey(None)._wanted)
 """
-    for program in write_tree(tmp_path / "bin", {"vllm": stand_in, "nvidia-smi": ""}).iterdir():
+    for program in write_tree(tmp_path / "bin", {"vllm": stand_in}).iterdir():
         program.chmod(0o755)
-    env = {"PATH": str(tmp_path / "bin"), "CUDA_VISIBLE_DEVICES": "0", "EXECCRITIC_API_KEY": "given"}
+    env = {"PATH": str(tmp_path / "bin"), "EXECCRITIC_API_KEY": "given"}
     assert (
         alone("serve", "model", "m", **env) == "['--middleware', 'execcritic_keys.RequireKey'] False True\n"
     )

@@ -11,6 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from execcritic.logs import find_logs
 from execcritic.logs.store import RolloutLog
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.settings import load_settings
@@ -19,7 +20,7 @@ from execcritic.stack import processes
 from execcritic.stack.local import SERVICES, Stack
 from execcritic_cli.demo.server import turn_of
 from execcritic_learner.data.batches import recorded_batches
-from execcritic_learner.data.recorded import open_logs, recorded_groups
+from execcritic_learner.data.recorded import recorded_groups
 from execcritic_learner.jobs.folder import JobFolder, Weights
 from execcritic_learner.training.models import load_base
 from support import (
@@ -146,12 +147,11 @@ def test_a_killed_live_job_resumes_and_trains_no_group_twice(lab, live):
         "entropy",
         "clip_fraction",
     }
-    assert (lab.folder / "live/reward.png").read_bytes().startswith(b"\x89PNG")
     assert list((lab.folder / "live/tensorboard").glob("events.out.tfevents.*"))
 
 
 def test_the_agents_switch_to_each_checkpoint_whose_importance_ratio_is_1(lab, live):
-    logs = open_logs(lab.folder / "live")
+    logs = find_logs(lab.folder / "live")
     versions = {e.turn_taken.policy_version for log in logs for n in log.episode_ids() for e in log.events(n)}
     assert {version.rpartition("-")[2] for version in versions if version} == {"0", "1", "2"}
     assert [row["importance_ratio"] for row in live] == pytest.approx([1, 1, 1], abs=1e-4)
@@ -161,7 +161,7 @@ def test_the_agents_switch_to_each_checkpoint_whose_importance_ratio_is_1(lab, l
 
 def test_a_live_job_stops_within_its_budget_which_counts_its_earlier_starts(lab, student, live):
     def spent():
-        logs = open_logs(lab.folder / "metered")
+        logs = find_logs(lab.folder / "metered")
         used = [e.turn_taken.usage for log in logs for n in log.episode_ids() for e in log.events(n)]
         return sum(usage.prompt_tokens + usage.completion_tokens for usage in used)
 

@@ -1,19 +1,28 @@
 """`execcritic train`."""
 
-import asyncio
-import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from execcritic.errors import InputError
-from execcritic.inputs.tasks import read_tasks
-from execcritic.settings import BudgetSettings, Settings
-from execcritic.v1.services_pb2 import TrainingJob
+from execcritic.settings import Settings
 from execcritic_cli.commands import options as o
+from execcritic_cli.render.terminal import note, say
 
-PAPER_STEPS = {"test": 200, "repair": 100, "both": 300}
+if TYPE_CHECKING:
+    from execcritic.client.train import Method, TrainingStep
+
+_SHOWN = {
+    "reward": "reward {:.3f}",
+    "loss": "loss {:.4f}",
+    "dropped_groups": "dropped {}",
+    "masked_groups": "masked {}",
+    "importance_ratio": "ratio {:.3f}",
+    "clip_fraction": "clipped {:.1%}",
+    "entropy": "entropy {:.3f}",
+    "tokens_per_second": "{:.0f} tokens/s",
+}
 
 app = typer.Typer(help="Train an agent's model.", no_args_is_help=True)
 
@@ -51,8 +60,7 @@ def sft(
     """Fine-tune on conversations that went well."""
     if not (given := [*(recorded or ()), *(sources or ())]):
         raise InputError("give --from with rollout logs or files of chats.")
-    settings = o.settings_of(context)
-    _offline(_job(TrainingJob.METHOD_SFT, settings, role, out, given), settings)
+    _train("sft", out, o.settings_of(context), role=role, sources=given)
 
 
 @app.command()
@@ -82,55 +90,30 @@ def grpo(
     config: o.Config = None,
 ) -> None:
     """Reinforce what earns more than the rest of its group, live or from rollout logs."""
-    from execcritic_cli.commands.train_jobs import run_live, run_there
-
     settings = o.settings_of(context)
     if recorded:
-        _offline(_job(TrainingJob.METHOD_GRPO, settings, role, out, [*recorded, *(files or ())]), settings)
+        _train("grpo", out, settings, role=role, sources=[*recorded, *(files or ())])
         return
     if cluster and not settings.learner.address:
         raise InputError("--cluster needs that cluster's learner too. Set EXECCRITIC_LEARNER__ADDRESS.")
-    if len(files or ()) != 1 or not files:
+    if not files or len(files) != 1:
         raise InputError("give one file of tasks for live rollouts, or --from with rollout logs.")
-    job = _job(
-        TrainingJob.METHOD_GRPO, settings, role, out, [], steps=settings.train.steps or PAPER_STEPS[role]
-    )
-    run = run_there if settings.learner.address else run_live
-    asyncio.run(run(job, read_tasks(files[0], o.id_set(ids)), candidates, settings))
+    _train("grpo", out, settings, role=role, tasks=files[0], ids=o.id_set(ids), candidates=candidates)
 
 
-def _offline(job: TrainingJob, settings: Settings) -> None:
-    from execcritic_cli.commands.train_jobs import run_here, run_there
+def _train(method: "Method", out: Path, settings: Settings, **options: Any) -> None:
+    from execcritic.client.train import train
 
-    asyncio.run(run_there(job, (), None, settings) if settings.learner.address else run_here(job))
-
-
-def _job(
-    method: TrainingJob.Method.ValueType,
-    settings: Settings,
-    role: str,
-    out: Path,
-    sources: list[Path],
-    **train: Any,
-) -> TrainingJob:
-    if not settings.model:
-        raise InputError("give --model: a model on the Hub, a model's folder, or an earlier job's folder.")
-    if Path(settings.model).resolve() == out.resolve():
-        raise InputError("--model and --out are the same folder. To resume, give the job's first --model.")
-    if settings.learner.address and not all(path.is_absolute() for path in (out, *sources)):
-        raise InputError("--out and --from are paths on the learner. Give them whole, such as /data/job.")
-    limits = settings.model_dump(include={"budget", "prices"}) if settings.budget != BudgetSettings() else {}
-    return TrainingJob(
-        method=method,
-        role=role,
-        model=_anchored(Path(settings.model)),
-        out=str(out.resolve()),
-        sources=map(_anchored, sources),
-        train=json.dumps(settings.train.model_dump() | train | limits),
-        rewards=settings.rewards.model_dump_json(),
-    )
+    result = train(method, out, settings, progress=_show_step, **options)
+    if result.checkpoint:
+        say(f"Checkpoint: {result.checkpoint}")
+    if result.no_signal:
+        note(f"Stopped: {result.no_signal}", "red")
+        raise typer.Exit(1)
 
 
-def _anchored(path: Path) -> str:
-    """What is not on disk may be a name on the Hub."""
-    return str(path.resolve() if path.exists() else path)
+def _show_step(step: "TrainingStep") -> None:
+    figures = [form.format(step.metrics[name]) for name, form in _SHOWN.items() if name in step.metrics]
+    say("  ".join([f"step {step.step}", *figures]))
+    for reason, count in step.left_out.items():
+        note(f"  {count} left out: {reason}", "yellow")

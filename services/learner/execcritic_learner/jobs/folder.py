@@ -1,4 +1,4 @@
-"""A job's folder: its checkpoints and metrics. `docs/training.md` gives the format."""
+"""A job's folder: its checkpoints and metrics. `docs/reference/training.md` gives the format."""
 
 import json
 import re
@@ -17,12 +17,14 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Weights:
+    """A model, and the folder of a LoRA adapter for it if there is one."""
+
     base: str
     adapter: str = ""
 
     @classmethod
     def of(cls, model: str) -> "Weights":
-        """A job's folder stands for its last checkpoint."""
+        """Resolves what --model was given. A job's folder stands for its last checkpoint."""
         path = Path(model).expanduser()
         if (path / "job.json").exists():
             if not (step := JobFolder(path).last_step):
@@ -37,6 +39,8 @@ class Weights:
 class JobFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
+        self.request = self.path / "job.pb"
+        """The TrainingJob of the newest start."""
         self.metrics = self.path / "metrics.jsonl"
 
     def make(self) -> None:
@@ -90,7 +94,7 @@ class JobFolder:
         return dict(json.loads(read_file(self.checkpoint(step) / "state.json"))) if step else {}
 
     def commit(self, step: int, state: dict[str, Any], keep: int) -> None:
-        """A checkpoint counts from the moment that it has its state.json."""
+        """Marks a checkpoint as whole by writing its state.json, and removes all but the last `keep`."""
         write_whole(self.checkpoint(step) / "state.json", json.dumps(state).encode())
         for old in self._steps()[:-keep]:
             (self.checkpoint(old) / "state.json").unlink()
@@ -101,6 +105,6 @@ class JobFolder:
             file.write(json.dumps(row) + "\n")
 
     def rows(self) -> list[dict[str, Any]]:
-        """A last line that was cut short is left out."""
+        """Returns each step's metrics, without a last line that was cut short."""
         text = self.metrics.read_text() if self.metrics.exists() else ""
         return [json.loads(line) for line in text.split("\n")[:-1]]

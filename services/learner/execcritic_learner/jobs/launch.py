@@ -1,29 +1,24 @@
-"""Starts a job's processes and follows its folder. It loads no torch."""
+"""One start of a job: how a node launches it, and how its processes say why it ended. It loads no torch."""
 
 import asyncio
-import contextlib
 import importlib.util
-import json
-from collections.abc import AsyncIterator, Mapping
+import sys
+import uuid
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-from pydantic import ValidationError
+from pydantic import BaseModel, Field
 
-from execcritic.errors import InputError, OperationalError, require_space
-from execcritic.files import write_whole
-from execcritic.protocol.rewards import RewardSettings
-from execcritic.settings import JobSettings
-from execcritic.v1.services_pb2 import JobEnded, TrainingJob, WatchJobResponse
-from execcritic_learner.jobs.folder import JobFolder
-from execcritic_learner.jobs.nodes import Nodes
-from execcritic_learner.jobs.ranks import World, kill, spawn
-from execcritic_learner.jobs.ranks import has_gpu as has_gpu
+from execcritic.errors import OperationalError
+from execcritic.files import remove, write_whole
+from execcritic.v1.services_pb2 import JobEnded
 
-JOB_FILE = "job.pb"
-ENDED_FILE = ".ended"
-RENDEZVOUS_FILE = ".rendezvous"
 STOP_SECONDS = 20
+"""How long a rank has to stop before torchrun kills it."""
+STOPPED = JobEnded(status=3, detail="the job was stopped")
+
+# torch's threads spin while they wait for each other. On cores that sandboxes share, that starves them all.
+SHORT_SPIN = {"GOMP_SPINCOUNT": "5000"}
 
 
 def require_torch() -> None:
@@ -31,95 +26,62 @@ def require_torch() -> None:
         raise OperationalError('the learner is not installed. In a clone, run `pip install ".[learner]"`.')
 
 
-class RunningJob:
-    def __init__(self, job: TrainingJob, nodes: Nodes | None = None, ranks: int | None = None) -> None:
-        """Raises InputError for a job that cannot be run. `ranks` overrides the job's own."""
-        job.train, job.rewards = job.train or "{}", job.rewards or "{}"
-        try:
-            self._settings = JobSettings.model_validate_json(job.train)
-            RewardSettings.model_validate_json(job.rewards)
-        except ValidationError as error:
-            raise InputError(f"bad training settings: {error}") from None
-        if not (job.method and job.model and job.out and job.role in ("test", "repair", "both")):
-            raise InputError("a job needs a method, a model, a folder, and a role of test, repair or both.")
-        if not job.sources and (job.method == job.METHOD_SFT or not job.assignments):
-            raise InputError("a job needs sources, or for live GRPO, assignments.")
-        require_torch()
-        if ranks:
-            self._settings = self._settings.model_copy(update={"ranks": ranks})
-            job.train = self._settings.model_dump_json()
-        self._job, self._nodes = job, nodes
-        self.folder = JobFolder(Path(job.out))
-        require_space(self.folder.path)
+class Launch(BaseModel):
+    folder: Path
+    ranks: int
+    nodes: int = 1
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
-    def running(self) -> bool:
-        return not self._ending.done()
+    def scratch(self) -> Path:
+        """The folder in which its processes meet and leave their reports."""
+        return self.folder / f".launch-{self.id}"
 
-    def is_like(self, other: "RunningJob") -> bool:
-        return self._job == other._job
+    def prepare(self) -> None:
+        """Makes the scratch folder, and removes those of earlier launches."""
+        for earlier in self.folder.glob(".launch-*"):
+            remove(earlier)
+        self.scratch.mkdir()
 
-    async def start(self, env: Mapping[str, str]) -> None:
-        path = self.folder.path
-        self.folder.make()
-        self._lock = FileLock(path / ".lock", blocking=False, thread_local=False)
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"another job is training in {path}. Stop it, or choose another --out."
-            ) from None
-        self.folder.rewind()
-        write_whole(path / JOB_FILE, self._job.SerializeToString())
-        (path / ENDED_FILE).unlink(missing_ok=True)
-        (path / RENDEZVOUS_FILE).unlink(missing_ok=True)
-        world = World(folder=path, ranks=self._settings.ranks, nodes=self._nodes.count if self._nodes else 1)
-        self._processes = await spawn(world, 0, env)
-        if self._nodes:
-            self._nodes.call(world)
-        self._ending = asyncio.create_task(self._wait())
+    def log(self, node: int) -> Path:
+        return self.folder / (f"job.{node}.log" if node else "job.log")
 
-    async def watch(self) -> AsyncIterator[WatchJobResponse]:
-        told = 0
-        while True:
-            done = self._ending.done()
-            for row in self.folder.rows()[told:]:
-                told += 1
-                yield WatchJobResponse(step=json.dumps(row))
-            if done:
-                yield WatchJobResponse(ended=self._ending.result())
-                return
-            await asyncio.wait([self._ending], timeout=0.5)
+    def ranks_of(self, node: int) -> range:
+        each = self.ranks // self.nodes
+        return range(node * each, (node + 1) * each)
 
-    async def stop(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            self._processes[0].terminate()
-        await asyncio.wait([self._ending], timeout=STOP_SECONDS)
-        kill(self._processes)
-        await self._ending
+    def command(self, module: str, *arguments: str) -> list[str]:
+        """Returns the command that runs a module for this launch, and is killed when its parent ends."""
+        python = [sys.executable, "-P", "-u", "-m", module]
+        return ["setpriv", "--pdeathsig", "KILL", *python, self.model_dump_json(), *arguments]
 
-    async def _wait(self) -> JobEnded:
-        """When one rank ends, the rest would wait for it for ever."""
-        waits = [asyncio.create_task(process.wait()) for process in self._processes]
-        lost = [asyncio.create_task(self._nodes.silent())] if self._nodes else []
-        done, _ = await asyncio.wait([*waits, *lost], return_when=asyncio.FIRST_COMPLETED)
-        for watcher in lost:
-            watcher.cancel()
-        file = self.folder.path / ENDED_FILE
-        await asyncio.wait(waits[:1], timeout=STOP_SECONDS)
-        kill(self._processes)
-        await asyncio.wait(waits)
-        if self._nodes:
-            self._nodes.call(None)
-        self._lock.release()
-        if file.exists():
-            return JobEnded.FromString(file.read_bytes())
-        for watcher in done.intersection(lost):
-            node = watcher.result()
-            detail = (
-                f"node {node} is down or lost its ranks. See {file.parent}/job.{node}.log, and start again."
+    async def spawn(self, node: int, env: Mapping[str, str]) -> asyncio.subprocess.Process:
+        """Starts this node's torchrun."""
+        (self.scratch / f"joined-{node}").touch()
+        with self.log(node).open("ab") as log:
+            return await asyncio.create_subprocess_exec(
+                *self.command("execcritic_learner.jobs.torchrun", str(node)),
+                env=env,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
-            return JobEnded(status=3, detail=detail)
-        codes = [process.returncode for process in self._processes]
-        detail = f"the trainer died with {codes}; -9 can mean too little memory. See {file.parent}/job.log."
-        return JobEnded(status=3, detail=detail)
+
+    def has_joined(self, node: int) -> bool:
+        return (self.scratch / f"joined-{node}").exists()
+
+    def report(self, rank: int, ended: JobEnded) -> None:
+        """Records why a rank is about to exit."""
+        write_whole(self.scratch / f"ended-{rank}", ended.SerializeToString())
+
+    def report_lost(self, ranks: Iterable[int], detail: str) -> None:
+        """Records that these ranks are gone, unless one of them said why, or others were lost before."""
+        if not any((self.scratch / name).exists() for name in ("lost", *(f"ended-{rank}" for rank in ranks))):
+            write_whole(self.scratch / "lost", JobEnded(status=3, detail=detail).SerializeToString())
+
+    def outcome(self) -> JobEnded | None:
+        """Returns the first cause: a loss, or else the earliest report, after which the rest fail."""
+        reports = sorted(self.scratch.glob("ended-*"), key=lambda file: file.stat().st_mtime_ns)
+        first = next((file for file in (self.scratch / "lost", *reports) if file.exists()), None)
+        return JobEnded.FromString(first.read_bytes()) if first else None

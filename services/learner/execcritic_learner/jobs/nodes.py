@@ -1,22 +1,16 @@
-"""A job on several machines, which share a folder. Node 0 calls, and each other node joins and keeps beating.
-
-Ranks can wait for a lost one for days, so node 0 ends the job when a node's beat stops.
-"""
+"""Tells a learner's other nodes which job to join, through a folder that they all share."""
 
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from execcritic.files import write_whole
 from execcritic.private import make_private
-from execcritic_learner.jobs import ranks
-from execcritic_learner.jobs.ranks import World
+from execcritic_learner.jobs.launch import Launch
 
 POLL_SECONDS = 1
-SILENT_SECONDS = 120
 
 log = logging.getLogger(__name__)
 
@@ -24,48 +18,32 @@ log = logging.getLogger(__name__)
 class Nodes:
     def __init__(self, folder: Path, count: int) -> None:
         self.count = count
-        self._folder = folder
+        self._file = folder / "launch.json"
         make_private(folder)
 
-    def call(self, world: World | None) -> None:
-        """None ends the other nodes' ranks."""
-        write_whole(self._folder / "call", world.model_dump_json().encode() if world else b"")
-
-    async def silent(self) -> int:
-        """Waits for a node that has not joined, or has lost its ranks."""
-        heard = {node: (self._read(str(node)), time.monotonic()) for node in range(1, self.count)}
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            for node, (last, since) in heard.items():
-                if (beat := self._read(str(node))) != last:
-                    heard[node] = (beat, time.monotonic())
-                elif time.monotonic() - since > SILENT_SECONDS:
-                    return node
+    def announce(self, launch: Launch | None) -> None:
+        """Has the other nodes join a launch, or with None leave the one that they are in."""
+        write_whole(self._file, launch.model_dump_json().encode() if launch else b"")
 
     async def follow(self, node: int, env: Mapping[str, str]) -> None:
+        """Joins each launch once. Ranks that died with an earlier process cannot join theirs again."""
         while True:
-            if call := self._read("call"):
-                world = World.model_validate_json(call)
-                # Ranks that died with an earlier process cannot join again.
-                if not self._read(str(node)).startswith(f"{world.start_id} "):
-                    await self._join(world, node, env, call)
+            launch = self._announced()
+            if launch and launch.scratch.exists() and not launch.has_joined(node):
+                log.info("joining the job in %s", launch.folder)
+                torchrun = await launch.spawn(node, env)
+                try:
+                    while self._announced() == launch:  # noqa: ASYNC110 (another machine writes it)
+                        await asyncio.sleep(POLL_SECONDS)
+                finally:
+                    with contextlib.suppress(ProcessLookupError):
+                        torchrun.kill()
             await asyncio.sleep(POLL_SECONDS)
 
-    async def _join(self, world: World, node: int, env: Mapping[str, str], call: str) -> None:
-        log.info("joining the job in %s", world.folder)
-        processes = await ranks.spawn(world, node, env)
-        try:
-            while True:
-                write_whole(self._folder / str(node), f"{world.start_id} {time.time()}".encode())
-                await asyncio.sleep(POLL_SECONDS)
-                if self._read("call") != call or any(process.returncode for process in processes):
-                    return
-        finally:
-            ranks.kill(processes)
-
-    def _read(self, name: str) -> str:
+    def _announced(self) -> Launch | None:
         # On NFS, a file that has just been replaced can be stale.
         for _ in range(3):
             with contextlib.suppress(OSError):
-                return (self._folder / name).read_text()
-        return ""
+                text = self._file.read_text()
+                return Launch.model_validate_json(text) if text else None
+        return None

@@ -1,4 +1,4 @@
-"""One rank of a training job: `python -m execcritic_learner.jobs.worker FOLDER`.
+"""One rank of a training job: `python -m execcritic_learner.jobs.worker LAUNCH`, which torchrun starts.
 
 Rank 0 makes the batches and keeps the folder. The others train on what it sends them.
 """
@@ -19,9 +19,10 @@ from typing import Any
 
 import deepspeed
 import torch.distributed as dist
+from tensorboardX import SummaryWriter
 
 from execcritic.errors import InputError, OperationalError, as_operational, require_space
-from execcritic.files import write_whole
+from execcritic.logs.rewards import reward_function
 from execcritic.protocol.names import roles_of
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.service import tracing
@@ -31,9 +32,8 @@ from execcritic.v1.services_pb2 import JobEnded, TrainingJob
 from execcritic_learner.data import chats, recorded
 from execcritic_learner.data.batches import Batch, NoSignalError, recorded_batches
 from execcritic_learner.data.live import Live
-from execcritic_learner.jobs.charts import Charts
 from execcritic_learner.jobs.folder import JobFolder, Weights
-from execcritic_learner.jobs.launch import ENDED_FILE, JOB_FILE, RENDEZVOUS_FILE
+from execcritic_learner.jobs.launch import STOPPED, Launch
 from execcritic_learner.training.trainer import Trainer
 
 # These decide what the saved state means, or which data a step number stands for.
@@ -41,53 +41,63 @@ _FIXED = ("seed", "lora_rank", "zero_stage", "ranks", "groups", "examples", "pre
 
 
 def main() -> None:
-    folder = JobFolder(Path(sys.argv[1]))
+    launch, rank = Launch.model_validate_json(sys.argv[1]), int(os.environ["RANK"])
+    folder, ended = JobFolder(launch.folder), JobEnded()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        job = TrainingJob.FromString((folder.path / JOB_FILE).read_bytes())
+        job = TrainingJob.FromString(folder.request.read_bytes())
         settings = JobSettings.model_validate_json(job.train)
         # The other ranks wait for as long as rollouts take.
         deepspeed.init_distributed(
             timeout=timedelta(days=7),
             verbose=False,
             auto_mpi_discovery=False,
-            init_method=(folder.path / RENDEZVOUS_FILE).as_uri(),
-            rank=int(os.environ["RANK"]),
-            world_size=settings.ranks,
+            init_method=(launch.scratch / "ranks").as_uri(),
+            rank=rank,
+            world_size=launch.ranks,
         )
-        if dist.get_rank():
+        if rank:
             _follow(Trainer(Weights.of(job.model), settings))
-            return
-        _lead(job, settings, folder)
-        ended = JobEnded()
+        else:
+            _lead(job, settings, folder)
     except NoSignalError as error:
         ended = JobEnded(status=1, detail=str(error))
     except InputError as error:
         ended = JobEnded(status=2, detail=str(error))
     except KeyboardInterrupt:
-        ended = JobEnded(status=3, detail="the job was stopped")
+        ended = STOPPED
     except Exception as error:
         logging.exception("the job failed")
         ended = JobEnded(status=3, detail=f"{as_operational(error)}")
-    write_whole(folder.path / ENDED_FILE, ended.SerializeToString())
+    _finish_undisturbed()
+    launch.report(rank, ended)
     sys.exit(ended.status)
 
 
+def _finish_undisturbed() -> None:
+    """Ignores the SIGTERM that torchrun sends when another rank exits first."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
 def _follow(trainer: Trainer) -> None:
+    """Makes the calls that rank 0 broadcasts, until one names no method."""
     while True:
-        order: list[Any] = [None, None]
-        dist.broadcast_object_list(order)
-        if not order[0]:
+        call: list[Any] = [None, None]
+        dist.broadcast_object_list(call)
+        method, arguments = call
+        if not method:
             return
-        getattr(trainer, order[0])(*order[1])
+        getattr(trainer, method)(*arguments)
 
 
-def _everyone(trainer: Trainer, method: str, *arguments: object) -> Any:
+def _on_all_ranks(trainer: Trainer, method: str, *arguments: object) -> Any:
+    """Calls a method of every rank's trainer, and returns rank 0's result."""
     dist.broadcast_object_list([method, arguments])
     return getattr(trainer, method)(*arguments) if method else None
 
 
 def _lead(job: TrainingJob, settings: JobSettings, folder: JobFolder) -> None:
+    """Runs the training loop, on rank 0."""
     deadline = time.monotonic() + (settings.budget.seconds or math.inf)
     grpo, start = job.method == TrainingJob.METHOD_GRPO, Weights.of(job.model)
     identity = {
@@ -96,18 +106,24 @@ def _lead(job: TrainingJob, settings: JobSettings, folder: JobFolder) -> None:
         "model": start.base,
         "sources": [*job.sources],
     }
+    if grpo:
+        # A plug-in that cannot be loaded must not be found out only after a group has been played.
+        reward_function(RewardSettings.model_validate_json(job.rewards))
     name = folder.open(f"policy-{uuid.uuid4().hex[:8]}", identity | settings.model_dump(include=set(_FIXED)))
     trainer, step = Trainer(start, settings), folder.last_step
     if step:
-        _everyone(trainer, "restore", folder.checkpoint(step))
+        _on_all_ranks(trainer, "restore", folder.checkpoint(step))
 
     with contextlib.ExitStack() as stack:
-        charts, live = stack.enter_context(contextlib.closing(Charts(folder))), None
+        board = stack.enter_context(SummaryWriter(str(folder.path / "tensorboard"), purge_step=step + 1))
+        live = None
         if grpo and not job.sources:
             tracing.configure("learner")
             live = stack.enter_context(contextlib.closing(Live(job, name, folder, load_settings())))
+            # Closing `live` cancels its open episodes.
+            stack.callback(_finish_undisturbed)
             if start.adapter and not (step or settings.lora_rank):
-                _everyone(trainer, "save", folder.checkpoint(0), folder.weights(0))
+                _on_all_ranks(trainer, "save", folder.checkpoint(0), folder.weights(0))
                 start = Weights.of(str(folder.weights(0)))
             live.publish(
                 step, Weights.of(str(folder.weights(step))) if step else start, step != settings.steps
@@ -115,10 +131,10 @@ def _lead(job: TrainingJob, settings: JobSettings, folder: JobFolder) -> None:
 
         def checkpoint() -> None:
             require_space(folder.path)
-            _everyone(trainer, "save", folder.checkpoint(step), folder.weights(step))
+            _on_all_ranks(trainer, "save", folder.checkpoint(step), folder.weights(step))
             folder.commit(step, {"asked": live.asked if live else 0}, settings.keep_checkpoints)
 
-        batches = live.batches() if live else islice(_recorded(job, settings, trainer), step, None)
+        batches = live.batches() if live else islice(_recorded_batches(job, settings, trainer), step, None)
         for batch in islice(batches, None if settings.steps is None else max(settings.steps - step, 0)):
             if time.monotonic() > deadline:
                 if step > folder.last_step:
@@ -127,22 +143,22 @@ def _lead(job: TrainingJob, settings: JobSettings, folder: JobFolder) -> None:
                     f"budget.seconds ran out after step {step}. Run the same command to go on."
                 )
             step += 1
-            _everyone(trainer, "set_rate", rate := settings.rate_at(step))
-            metrics = _everyone(trainer, "step", batch.sequences, grpo)
+            _on_all_ranks(trainer, "set_rate", rate := settings.rate_at(step))
+            metrics = _on_all_ranks(trainer, "step", batch.sequences, grpo)
             row = {"step": step, "learning_rate": rate, **batch.facts(), **metrics}
             _require_agreement(row.get("mismatch", 0), settings)
             folder.record(row)
-            charts.add(row)
+            _add_scalars(board, row)
             if live or step % settings.checkpoint_steps == 0:
                 checkpoint()
             if live:
                 live.publish(step, Weights.of(str(folder.weights(step))), step != settings.steps)
         if step > folder.last_step:
             checkpoint()
-    _everyone(trainer, "")
+    _on_all_ranks(trainer, "")
 
 
-def _recorded(job: TrainingJob, settings: TrainSettings, trainer: Trainer) -> Iterator[Batch]:
+def _recorded_batches(job: TrainingJob, settings: TrainSettings, trainer: Trainer) -> Iterator[Batch]:
     sources = [Path(source) for source in job.sources]
     roles = roles_of(job.role)
     if job.method == TrainingJob.METHOD_SFT:
@@ -151,6 +167,13 @@ def _recorded(job: TrainingJob, settings: TrainSettings, trainer: Trainer) -> It
         )
     rewards = RewardSettings.model_validate_json(job.rewards)
     return recorded_batches(recorded.recorded_groups(sources, roles, settings, rewards), settings)
+
+
+def _add_scalars(board: SummaryWriter, row: dict[str, Any]) -> None:
+    for name, value in row.items():
+        if isinstance(value, int | float) and name != "step":
+            board.add_scalar(name, value, row["step"])
+    board.flush()
 
 
 def _require_agreement(mismatch: float, settings: TrainSettings) -> None:

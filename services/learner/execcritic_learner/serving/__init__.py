@@ -1,1 +1,1 @@
-"""Serving the policy: vLLM on GPUs, and elsewhere a small server with the same API."""
+"""Serves the policy, with vLLM or with a small server that has the same API."""

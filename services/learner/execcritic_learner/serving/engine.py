@@ -38,12 +38,12 @@ class Engine:
         self.stops = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self.adapters: dict[str, str] = {}
         self._waiting: list[tuple[str, Sample]] = []
-        self._turn = asyncio.Lock()
-        self._patience = GATHER_SECONDS
+        self._model_lock = asyncio.Lock()
+        self._gather_seconds = GATHER_SECONDS
         self._replies: OrderedDict[bytes, tuple[str, list[int]]] = OrderedDict()
 
     def prompt(self, messages: Messages) -> tuple[str, list[int]]:
-        """A conversation that goes on keeps the ids that were sampled, which its text might not give back."""
+        """Returns a prompt's text and ids. Earlier replies keep the ids that were sampled."""
         text = self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
         last = max((n + 1 for n, message in enumerate(messages) if message["role"] == "assistant"), default=0)
         before, ids = self._replies.get(_digest(messages[:last]), ("", []))
@@ -57,10 +57,10 @@ class Engine:
             self._replies.popitem(last=False)
 
     async def generate(self, adapter: str, one: Sample) -> None:
-        """Whoever gets the model samples for all who wait for the same weights."""
+        """Fills in a sample. The request that gets the model samples for all that wait for its weights."""
         self._waiting.append((adapter, one))
         try:
-            async with self._turn:
+            async with self._model_lock:
                 if not one.ids:
                     await self._gather()
                     others = [
@@ -72,36 +72,36 @@ class Engine:
             self._waiting = [entry for entry in self._waiting if entry[1] is not one]
 
     async def _gather(self) -> None:
-        """Until the batch is full, or no more come."""
+        """Waits until the batch is full, or no more requests come."""
         known = 0
         while known < (waiting := sum(not one.ids for _, one in self._waiting)) < MAX_BATCH:
             known = waiting
-            await asyncio.sleep(self._patience)
+            await asyncio.sleep(self._gather_seconds)
 
     async def load_adapter(self, name: str, path: str) -> None:
-        async with self._turn:
-            await asyncio.to_thread(self._load_adapter, _inner(name), path)
+        async with self._model_lock:
+            await asyncio.to_thread(self._load_adapter, _module_name(name), path)
             self.adapters[name] = path
 
     async def unload_adapter(self, name: str) -> None:
-        async with self._turn:
+        async with self._model_lock:
             del self.adapters[name]
-            self._model.delete_adapter(_inner(name))
+            self._model.delete_adapter(_module_name(name))
 
     async def reload(self, base: str) -> None:
-        async with self._turn:
+        async with self._model_lock:
             self._model = (
                 (await asyncio.to_thread(models.load_base, base, self._precision)).to(self._device).eval()
             )
             self.base = base
             self.adapters.clear()
 
-    def _load_adapter(self, inner: str, path: str) -> None:
+    def _load_adapter(self, module_name: str, path: str) -> None:
         if isinstance(self._model, peft.PeftModel):
-            self._model.load_adapter(path, inner, autocast_adapter_dtype=False)
+            self._model.load_adapter(path, module_name, autocast_adapter_dtype=False)
         else:
             self._model = peft.PeftModel.from_pretrained(
-                self._model, path, inner, autocast_adapter_dtype=False
+                self._model, path, module_name, autocast_adapter_dtype=False
             )
         self._model.eval()
 
@@ -109,7 +109,7 @@ class Engine:
         started = time.monotonic()
         with contextlib.ExitStack() as stack:
             if adapter:
-                self._model.set_adapter(_inner(adapter))
+                self._model.set_adapter(_module_name(adapter))
             elif self.adapters:
                 stack.enter_context(self._model.disable_adapter())
             try:
@@ -119,11 +119,11 @@ class Engine:
                     one.ids, one.logprobs = [], []
                 raise
         share = (time.monotonic() - started) * GATHER_SHARE
-        self._patience = min(max(share, GATHER_SECONDS), MAX_GATHER_SECONDS)
+        self._gather_seconds = min(max(share, GATHER_SECONDS), MAX_GATHER_SECONDS)
 
 
-def _inner(name: str) -> str:
-    """torch allows no dot in a module's name."""
+def _module_name(name: str) -> str:
+    """Encodes an adapter's name, since torch allows no dot in a module's."""
     return f"a{name.encode().hex()}"
 
 

@@ -16,7 +16,7 @@ LOAD_SECONDS = 3600
 
 class Loader:
     def __init__(self, endpoint: Endpoint, home: Path | None = None) -> None:
-        """`home` defaults to that of the settings."""
+        """Takes the default key from `home`, or without one from the `home` of the settings."""
         if not endpoint.url:
             raise OperationalError("the learner has no model server. Give it --model-url.")
         self._key = model_key(endpoint, home or load_settings().home)
@@ -26,7 +26,10 @@ class Loader:
         """The whole weights that the server holds."""
 
     def load(self, weights: Weights, version: str) -> str:
-        """Returns the name to ask for. vLLM's cache knows an adapter by its name, so each has a new one."""
+        """Has the server load the weights, and returns the name to ask for.
+
+        vLLM's cache knows an adapter by its name, so each is given a new one, `version`.
+        """
         try:
             models = self._client.models.list().data
             served = next(model for model in models if not getattr(model, "parent", None))

@@ -10,6 +10,8 @@ import torch
 
 @dataclass
 class Sample:
+    """A request for at most `limit` tokens, and those that have been drawn for it."""
+
     prompt: list[int]
     limit: int
     temperature: float
@@ -28,35 +30,35 @@ def sample(model: Any, samples: Sequence[Sample], stops: Collection[int]) -> Non
     width = max(map(len, prompts))
     ids_BS = torch.tensor([[0] * (width - len(p)) + list(p) for p in prompts], device=model.device)
     mask_BS = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts], device=model.device)
-    places_BS = (mask_BS.cumsum(1) - 1).clamp(min=0)
+    positions_BS = (mask_BS.cumsum(1) - 1).clamp(min=0)
     output = model(
-        input_ids=ids_BS, attention_mask=mask_BS, position_ids=places_BS, logits_to_keep=1, use_cache=True
+        input_ids=ids_BS, attention_mask=mask_BS, position_ids=positions_BS, logits_to_keep=1, use_cache=True
     )
     while True:
-        forks: defaultdict[tuple[int, int], list[Sample]] = defaultdict(list)
+        next_rows: defaultdict[tuple[int, int], list[Sample]] = defaultdict(list)
         for row, (same, logits_V) in enumerate(zip(active, output.logits[:, -1], strict=True)):
-            _choose(same, logits_V)
+            _draw_tokens(same, logits_V)
             for one in same:
                 if one.ids[-1] not in stops and len(one.ids) < one.limit:
-                    forks[row, one.ids[-1]].append(one)
-        if not forks:
+                    next_rows[row, one.ids[-1]].append(one)
+        if not next_rows:
             return
-        if (kept := [row for row, _ in forks]) != list(range(len(active))):
+        if (kept := [row for row, _ in next_rows]) != list(range(len(active))):
             output.cache.reorder_cache(torch.tensor(kept, device=model.device))
-        active, places_B1 = list(forks.values()), mask_BS[kept].sum(1, keepdim=True)
+        active, positions_B1 = list(next_rows.values()), mask_BS[kept].sum(1, keepdim=True)
         mask_BS = torch.nn.functional.pad(mask_BS[kept], (0, 1), value=1)
-        ids_B1 = torch.tensor([[token] for _, token in forks], device=model.device)
+        ids_B1 = torch.tensor([[token] for _, token in next_rows], device=model.device)
         output = model(
             input_ids=ids_B1,
             attention_mask=mask_BS,
-            position_ids=places_B1,
+            position_ids=positions_B1,
             cache=output.cache,
             use_cache=True,
         )
 
 
-def _choose(same: Sequence[Sample], logits_V: torch.Tensor) -> None:
-    """Each draws its own token."""
+def _draw_tokens(same: Sequence[Sample], logits_V: torch.Tensor) -> None:
+    """Draws a token for each of the samples that share these logits."""
     logprobs_V = torch.log_softmax(logits_V.float() / (same[0].temperature or 1), dim=-1)
     if same[0].temperature:
         # torch.multinomial draws a random number for every word of the vocabulary, which is slow on a CPU.

@@ -55,7 +55,7 @@ def make_app(engine: Engine, name: str) -> FastAPI:
     @app.post("/pause")
     @app.post("/resume")
     async def nothing_to_do() -> Json:
-        """Weights change only between batches, so there is never anything to pause."""
+        """Answers at once: weights change only between batches, so there is never anything to pause."""
         return {}
 
     @app.get("/v1/models")

@@ -1,4 +1,4 @@
-"""`execcritic serve model`: whichever server fits the machine."""
+"""`execcritic serve model`: vLLM if it is on PATH, and otherwise the small server."""
 
 import asyncio
 import json
@@ -12,25 +12,20 @@ from execcritic.service.credentials import Credentials
 from execcritic.service.hosting import require_loopback
 from execcritic.settings import Settings
 from execcritic_learner.jobs.folder import Weights
-from execcritic_learner.jobs.launch import has_gpu, require_torch
-from execcritic_learner.jobs.ranks import SHORT_SPIN
+from execcritic_learner.jobs.launch import SHORT_SPIN, require_torch
 from execcritic_learner.serving.middleware import execcritic_keys
 
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
-def uses_vllm() -> bool:
-    return has_gpu() and bool(shutil.which("vllm"))
-
-
 def serve(model: str, listen: str, settings: Settings, extra: Sequence[str]) -> None:
-    """A checkpoint is served under the name that it was given by, beside its base model."""
+    """Serves a model under the name that it was given by, and an adapter beside its base model."""
     require_loopback(listen)
     if not re.fullmatch(r".+:[1-9]\d{0,4}", listen) or int(listen.rpartition(":")[2]) > 65535:
         raise InputError(f"cannot listen on {listen}. Give HOST:PORT, such as 127.0.0.1:8000.")
     weights, (host, _, port) = Weights.of(model), listen.rpartition(":")
     os.environ[execcritic_keys.KEYS_VARIABLE] = json.dumps(_keys(listen, settings))
-    if uses_vllm():
+    if shutil.which("vllm"):
         switches = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_SERVER_DEV_MODE": "1"}
         search = os.path.dirname(execcritic_keys.__file__), os.environ.get("PYTHONPATH")
         switches["PYTHONPATH"] = os.pathsep.join(filter(None, search))
@@ -38,7 +33,7 @@ def serve(model: str, listen: str, settings: Settings, extra: Sequence[str]) -> 
         os.execvpe("vllm", [*command, "--middleware", "execcritic_keys.RequireKey"], os.environ | switches)
     if extra:
         raise InputError(
-            f"{' '.join(extra)} would go to vLLM, which needs a GPU and `vllm` on PATH. Leave it out."
+            f"{' '.join(extra)} would go to vLLM, and `vllm` is not on PATH. Install it, or leave that out."
         )
     require_torch()
     os.environ.update(SHORT_SPIN | os.environ)
@@ -46,13 +41,14 @@ def serve(model: str, listen: str, settings: Settings, extra: Sequence[str]) -> 
 
 
 def _keys(listen: str, settings: Settings) -> list[str]:
-    """The key that this user's commands send by default, and those that the settings give them."""
+    """Returns the key that this user's commands send by default, and those that the settings give them."""
     given = (settings.api_key, settings.test_api_key, settings.repair_api_key)
     own = Credentials(settings.home).model_key(f"http://{listen}")
     return [own, *(key.get_secret_value() for key in given if key)]
 
 
 def vllm_command(model: str, weights: Weights, host: str, port: str, settings: Settings) -> list[str]:
+    """Returns the command line that serves `weights` as `model`, in the way that training needs."""
     train = settings.train
     command = ["vllm", "serve", weights.base, "--host", host, "--port", port]
     # By default vLLM gives logprobs before the temperature, and adopts the model's own top-p.

@@ -16,21 +16,23 @@ _CHUNK = {"cpu": 1 << 18, "cuda": 1 << 26}
 def token_logprobs(
     model: Any, sequence: Sequence, device: torch.device, cache: Any = None
 ) -> tuple[Tensor, Tensor]:
-    """Of the trained tokens, at the sampler's temperature. Also returns the sum of the entropies there.
-    A `cache` stands for the sequence's first tokens."""
+    """Returns the trained tokens' logprobs at the sampler's temperature, and the sum of the entropies there.
+
+    A `cache` stands for the sequence's first tokens.
+    """
     start = 0 if cache is None else cache.get_seq_length()
     ids_S = torch.tensor(sequence.ids[start:], device=device)
-    places_T = torch.tensor(sequence.trained, device=device) - start
+    positions_T = torch.tensor(sequence.trained, device=device) - start
     output = model(
-        input_ids=ids_S[None, :-1], logits_to_keep=places_T - 1, cache=cache, use_cache=cache is not None
+        input_ids=ids_S[None, :-1], logits_to_keep=positions_T - 1, cache=cache, use_cache=cache is not None
     )
-    chosen = ids_S[places_T, None]
+    chosen = ids_S[positions_T, None]
     logprobs_T, entropy = _Logprobs.apply(output.logits.squeeze(0), chosen, sequence.temperature)
     return logprobs_T, entropy
 
 
 class _Logprobs(torch.autograd.Function):
-    """Autograd would hold several fp32 tensors of the logits' size. This holds none."""
+    """Computes logprobs in chunks, where autograd would hold several fp32 tensors of the logits' size."""
 
     @staticmethod
     def forward(context: Any, logits_TV: Tensor, ids_T1: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
@@ -62,8 +64,11 @@ def _chunks(logits_TV: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:
 def policy_loss(
     logprobs_T: Tensor, before_T: Tensor, sequence: Sequence, settings: TrainSettings
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """The clipped objective against the weights at the step's start (`before`), weighted by the truncated
-    ratio of those weights to the sampler's. Also returns sums for the metrics."""
+    """Returns the clipped objective's loss, and sums for the metrics.
+
+    The ratio is against the weights at the step's start (`before`). Each token is weighted by the truncated
+    importance ratio of those weights to the sampler's.
+    """
     gap_T = before_T - torch.tensor(sequence.logprobs, device=before_T.device)
     ratio_T = (logprobs_T - before_T).exp()
     plain_T = ratio_T * sequence.advantage

@@ -1,4 +1,4 @@
-"""Loading a model from the Hub, a folder, an adapter or an earlier job."""
+"""Loads a model from the Hub, a folder, an adapter or an earlier job."""
 
 from typing import Any
 
@@ -12,20 +12,20 @@ from execcritic_learner.jobs.folder import Weights
 
 
 def load_tokenizer(weights: Weights) -> Any:
-    tokenizer = _loaded(transformers.AutoTokenizer, weights.base)
+    tokenizer = _from_pretrained(transformers.AutoTokenizer, weights.base)
     if not tokenizer.chat_template:
         raise InputError(f"{weights.base} has no chat template. Give a chat or instruction model.")
     return tokenizer
 
 
 def in_bf16(precision: Precision) -> bool:
-    """By default only on a GPU: on most CPUs fp32 is faster."""
+    """Returns whether to use bf16: by default only on a GPU, since on most CPUs fp32 is faster."""
     return torch.cuda.is_available() if precision == "auto" else precision == "bf16"
 
 
 def load_base(name: str, precision: Precision = "auto") -> Any:
     dtype = torch.bfloat16 if in_bf16(precision) else torch.float32
-    return _loaded(transformers.AutoModelForCausalLM, name, dtype=dtype)
+    return _from_pretrained(transformers.AutoModelForCausalLM, name, dtype=dtype)
 
 
 def load_for_training(weights: Weights, lora_rank: int, precision: Precision = "auto") -> Any:
@@ -45,7 +45,7 @@ def load_for_training(weights: Weights, lora_rank: int, precision: Precision = "
     return model
 
 
-def _loaded(kind: Any, name: str, **options: Any) -> Any:
+def _from_pretrained(kind: Any, name: str, **options: Any) -> Any:
     transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
         return kind.from_pretrained(name, **options)

@@ -1,4 +1,4 @@
-"""One pass, forwards and backwards, over the prompt that a tree's branches share."""
+"""One pass, forwards and backwards, over the prompt that a prefix group's branches share."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 
 
 def has_plain_cache(model: Any) -> bool:
-    """Whether keys and values are all that later tokens need. A sliding or recurrent layer keeps more."""
+    """Returns whether later tokens need only keys and values. A sliding or recurrent layer keeps more."""
     return all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
 
 
 class SharedPrefix:
-    """Branches read copies of its keys and values, which gather their gradients for `loss` to pass on."""
+    """A prefix's keys and values. Branches read copies, which gather gradients for `loss` to pass on."""
 
     def __init__(self, model: Any, ids: list[int], device: torch.device) -> None:
         output = model(input_ids=torch.tensor([ids], device=device), logits_to_keep=1, use_cache=True)
@@ -25,7 +25,7 @@ class SharedPrefix:
         return DynamicCache(zip(self._copies[::2], self._copies[1::2], strict=True))
 
     def loss(self) -> Tensor:
-        """Its gradient is what the branches' losses owe to the stem."""
-        owed = [(state * copy.grad).sum() for state, copy in zip(self._states, self._copies, strict=True)]
+        """Returns a surrogate loss, whose gradient is that of the branches' losses through the prefix."""
+        terms = [(state * copy.grad).sum() for state, copy in zip(self._states, self._copies, strict=True)]
         # ZeRO expects every pass to reach every weight, and no key or value depends on the last layer's end.
-        return torch.stack([*owed, self._logits.sum() * 0]).sum()
+        return torch.stack([*terms, self._logits.sum() * 0]).sum()

@@ -23,7 +23,7 @@ from execcritic_learner.training.shared_prefix import SharedPrefix, has_plain_ca
 
 _SUMS = ("loss", "entropy", "importance_ratio", "truncated_fraction", "clip_fraction", "mismatch")
 # Under ZeRO, each rank must make as many passes as the others. This one carries no loss.
-_FILLER = Sequence([0, 0], [1], [0.0])
+_PADDING = Sequence([0, 0], [1], [0.0])
 
 # On a CPU, DeepSpeed would compile this for a minute, to speed up reductions that gloo does as well.
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
@@ -50,7 +50,7 @@ class Trainer:
             self._model.gradient_checkpointing_enable({"use_reentrant": False})
         # ZeRO 3 needs the same order of passes on each rank, and recomputing keeps no keys and values.
         possible = settings.zero_stage < 3 and not settings.recompute and has_plain_cache(self._model)
-        self._stems = settings.share_prompts and possible
+        self._share_prefixes = settings.share_prompts and possible
         self._passes_left = 0
         self._vocabulary = self._model.get_input_embeddings().num_embeddings
         self._trainable = {name: p for name, p in self._model.named_parameters() if p.requires_grad}
@@ -63,7 +63,10 @@ class Trainer:
         self._engine: Any = deepspeed.initialize(model=self._model, optimizer=optimizer, config=config)[0]
 
     def step(self, sequences: Listed[Sequence], policy_gradient: bool) -> dict[str, float]:
-        """Each update's loss is the mean over its trained tokens, on all ranks together."""
+        """Trains on a batch, and returns its metrics.
+
+        Each update's loss is the mean over its trained tokens, on all ranks together.
+        """
         if any(max(sequence.ids) >= self._vocabulary for sequence in sequences):
             raise InputError(
                 "the rollouts hold token ids that this model lacks. Train the model that sampled them."
@@ -72,21 +75,21 @@ class Trainer:
         sums = defaultdict[str, Tensor](lambda: torch.zeros((), device=self._engine.device))
         updates = min(self._settings.updates, len(sequences)) if policy_gradient else 1
         parts = [sequences[start::updates] for start in range(updates)]
-        shares = [self._share(part) for part in parts]
+        shards = [self._own_shard(part) for part in parts]
         with torch.no_grad():
             before = {
-                id(twins): logprobs_T
-                for share in shares[1:]
-                for tree in share
-                for twins, logprobs_T, _ in self._branches(tree, self._stem(tree))
+                id(duplicates): logprobs_T
+                for groups in shards[1:]
+                for group in groups
+                for duplicates, logprobs_T, _ in self._branches(group, self._shared_prefix(group))
             }
-        for part, share in zip(parts, shares, strict=True):
-            self._passes_left, scale = sum(tree.passes for tree in share), self._ranks / _tokens(part)
-            for tree in share:
-                stem = self._stem(tree)
-                for twins, logprobs_T, entropy in self._branches(tree, stem):
-                    loss, start_T = logprobs_T.sum() * 0, before.get(id(twins), logprobs_T.detach())
-                    for sequence in (one for one in twins if one is not _FILLER):
+        for part, groups in zip(parts, shards, strict=True):
+            self._passes_left, scale = sum(group.passes for group in groups), self._ranks / _tokens(part)
+            for group in groups:
+                prefix = self._shared_prefix(group)
+                for duplicates, logprobs_T, entropy in self._branches(group, prefix):
+                    loss, start_T = logprobs_T.sum() * 0, before.get(id(duplicates), logprobs_T.detach())
+                    for sequence in (one for one in duplicates if one is not _PADDING):
                         own, more = -logprobs_T.sum(), dict[str, Tensor]()
                         if policy_gradient:
                             own, more = losses.policy_loss(logprobs_T, start_T, sequence, self._settings)
@@ -94,12 +97,12 @@ class Trainer:
                         for name, value in {"loss": own, "entropy": entropy, **more}.items():
                             sums[name] += value.detach()
                     self._backward(loss)
-                if stem:
-                    self._backward(stem.loss())
+                if prefix:
+                    self._backward(prefix.loss())
         return self._metrics(sequences, sums, policy_gradient, time.monotonic() - started)
 
     def save(self, checkpoint: Path, weights: Path) -> None:
-        """The engine's state to resume from, and weights that transformers and vLLM load."""
+        """Writes the engine's state to resume from, and weights that transformers and vLLM load."""
         self._engine.save_checkpoint(
             str(checkpoint), "engine", save_latest=False, exclude_frozen_parameters=True
         )
@@ -127,24 +130,27 @@ class Trainer:
         for group in self._engine.optimizer.param_groups:
             group["lr"] = rate
 
-    def _share(self, sequences: Listed[Sequence]) -> list[PrefixGroup]:
-        shares = shard(group_by_prefix(sequences, self._stems), self._ranks)
-        passes = [sum(tree.passes for tree in share) for share in shares]
-        return shares[self._rank] + [PrefixGroup(0, [[_FILLER]])] * (max(passes) - passes[self._rank])
+    def _own_shard(self, sequences: Listed[Sequence]) -> list[PrefixGroup]:
+        """Returns this rank's groups, padded so that every rank makes as many passes."""
+        shards = shard(group_by_prefix(sequences, self._share_prefixes), self._ranks)
+        passes = [sum(group.passes for group in groups) for groups in shards]
+        return shards[self._rank] + [PrefixGroup(0, [[_PADDING]])] * (max(passes) - passes[self._rank])
 
-    def _stem(self, tree: PrefixGroup) -> SharedPrefix | None:
-        ids = tree.branches[0][0].ids[: tree.stem]
+    def _shared_prefix(self, group: PrefixGroup) -> SharedPrefix | None:
+        ids = group.branches[0][0].ids[: group.prefix_length]
         return SharedPrefix(self._engine, ids, self._engine.device) if ids else None
 
     def _branches(
-        self, tree: PrefixGroup, stem: SharedPrefix | None
+        self, group: PrefixGroup, prefix: SharedPrefix | None
     ) -> Iterator[tuple[Duplicates, Tensor, Tensor]]:
+        """Yields each branch with its logprobs and its sum of entropies."""
         engine = self._engine
-        for twins in tree.branches:
-            yield twins, *losses.token_logprobs(engine, twins[0], engine.device, stem and stem.cache())
+        for duplicates in group.branches:
+            cache = prefix.cache() if prefix else None
+            yield duplicates, *losses.token_logprobs(engine, duplicates[0], engine.device, cache)
 
     def _backward(self, loss: Tensor) -> None:
-        """The update's last pass moves the weights."""
+        """Accumulates a pass's gradients, and on the update's last pass moves the weights."""
         self._passes_left -= 1
         self._engine.set_gradient_accumulation_boundary(not self._passes_left)
         self._engine.backward(loss)

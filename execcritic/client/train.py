@@ -1,0 +1,222 @@
+"""Trains a model, on a deployed learner or on one that the call starts. It speaks LearnerService to both."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import tempfile
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import grpc
+
+from execcritic.client import train_local
+from execcritic.client.assignments import assign, plan_assignments
+from execcritic.client.connect import connect_existing
+from execcritic.errors import InputError, OperationalError
+from execcritic.inputs.tasks import TaskRow, read_tasks
+from execcritic.protocol.names import roles_of
+from execcritic.service.auth import as_error, open_channel
+from execcritic.settings import BudgetSettings, Settings, load_settings
+from execcritic.stack import processes
+from execcritic.v1 import services_pb2 as api
+from execcritic.v1.services_pb2_grpc import LearnerServiceStub
+
+logger = logging.getLogger(__name__)
+
+File = str | os.PathLike[str]
+Method = Literal["sft", "grpo"]
+TrainedRole = Literal["test", "repair", "both"]
+
+PAPER_STEPS = {"test": 200, "repair": 100, "both": 300}
+_METHODS = {"sft": api.TrainingJob.METHOD_SFT, "grpo": api.TrainingJob.METHOD_GRPO}
+
+
+@dataclass(frozen=True)
+class TrainingStep:
+    """A step that has been trained."""
+
+    step: int
+    metrics: dict[str, Any]
+    """Its row of metrics.jsonl."""
+    left_out: dict[str, int]
+    """How many rollouts or chats it did not train on, by the reason."""
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    """How a job ended."""
+
+    checkpoint: Path | None
+    """The last checkpoint's weights, as a path on the learner. None if the job has no checkpoint."""
+    no_signal: str = ""
+    """Why the job stopped early with nothing to learn from. Empty if it finished."""
+
+
+def train(
+    method: Method,
+    out: File,
+    settings: Settings | None = None,
+    *,
+    role: TrainedRole = "test",
+    sources: Sequence[File] = (),
+    tasks: File | None = None,
+    ids: Collection[str] = (),
+    candidates: File | None = None,
+    progress: Callable[[TrainingStep], None] | None = None,
+) -> TrainingResult:
+    """Trains `settings.model`, or resumes the job in `out`, and waits until the job ends.
+
+    The job runs on the learner at `settings.learner.address`, or without one on this machine.
+
+    Args:
+        method: "sft" or "grpo".
+        out: The job's folder, for checkpoints and metrics.
+        settings: The default is what `load_settings` finds.
+        role: Whose rollouts to train on.
+        sources: Rollout logs, and for SFT files of chats too. Training on them needs no broker or sandbox.
+        tasks: A file of tasks for live GRPO, in place of `sources`.
+        ids: Only these of the tasks.
+        candidates: A file of patches that the test agent's tests are scored against.
+        progress: Called with each step after the checkpoint that the job starts from.
+
+    Raises:
+        InputError: A file or setting is wrong.
+        OperationalError: The job failed or was stopped. The same call resumes it.
+    """
+    return asyncio.run(
+        train_async(
+            method,
+            out,
+            settings,
+            role=role,
+            sources=sources,
+            tasks=tasks,
+            ids=ids,
+            candidates=candidates,
+            progress=progress,
+        )
+    )
+
+
+async def train_async(
+    method: Method,
+    out: File,
+    settings: Settings | None = None,
+    *,
+    role: TrainedRole = "test",
+    sources: Sequence[File] = (),
+    tasks: File | None = None,
+    ids: Collection[str] = (),
+    candidates: File | None = None,
+    progress: Callable[[TrainingStep], None] | None = None,
+) -> TrainingResult:
+    """Does what `train` does, and can be awaited. Cancelling it stops the job; a lost connection does not."""
+    settings = settings or load_settings()
+    if method not in _METHODS or role not in PAPER_STEPS:
+        raise InputError("the method must be sft or grpo, and the role test, repair or both.")
+    if bool(sources) == bool(tasks) or (tasks and method == "sft"):
+        raise InputError("give either `sources`, or for live GRPO, `tasks`.")
+    job = _make_job(method, role, Path(out), [Path(source) for source in sources], settings)
+    rows = read_tasks(Path(tasks), frozenset(ids)) if tasks else []
+    patches = Path(candidates) if candidates else None
+    if settings.learner.address:
+        learner = _deployed_learner(settings.learner.address, job, rows, patches, settings)
+    elif tasks:
+        learner = train_local.live_learner(job, rows, patches, settings)
+    else:
+        learner = train_local.offline_learner(settings)
+    async with learner as (channel, check):
+        try:
+            ended = await _run_job(LearnerServiceStub(channel), job, check, progress)
+        except grpc.aio.AioRpcError as error:
+            check()
+            if not settings.learner.address:
+                raise as_error(error, "the learner") from None
+            failure = as_error(error, f"the learner at {settings.learner.address}")
+            if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNAUTHENTICATED):
+                failure.add_note(
+                    "Check learner.address and learner.token. The same command finds or resumes the job."
+                )
+            raise failure from None
+    return _result(ended)
+
+
+def _make_job(method: str, role: str, out: Path, sources: list[Path], settings: Settings) -> api.TrainingJob:
+    if not settings.model:
+        raise InputError("give --model: a model on the Hub, a model's folder, or an earlier job's folder.")
+    if Path(settings.model).resolve() == out.resolve():
+        raise InputError("--model and --out are the same folder. To resume, give the job's first --model.")
+    if settings.learner.address and not all(path.is_absolute() for path in (out, *sources)):
+        raise InputError("--out and --from are paths on the learner. Give them whole, such as /data/job.")
+    job_settings = settings.train.model_dump()
+    if not sources:
+        job_settings["steps"] = settings.train.steps or PAPER_STEPS[role]
+    if settings.budget != BudgetSettings():
+        job_settings |= settings.model_dump(include={"budget", "prices"})
+    return api.TrainingJob(
+        method=_METHODS[method],
+        role=role,
+        model=_absolute_if_present(Path(settings.model)),
+        out=str(out.resolve()),
+        sources=map(_absolute_if_present, sources),
+        train=json.dumps(job_settings),
+        rewards=settings.rewards.model_dump_json(),
+    )
+
+
+def _absolute_if_present(path: Path) -> str:
+    """Resolves a path that is on disk. What is not may be a name on the Hub."""
+    return str(path.resolve() if path.exists() else path)
+
+
+@contextlib.asynccontextmanager
+async def _deployed_learner(
+    address: str, job: api.TrainingJob, rows: Sequence[TaskRow], candidates: Path | None, settings: Settings
+) -> AsyncIterator[train_local.LearnerConnection]:
+    """Connects to a learner. For a live job, it first registers the tasks with that cluster's harness."""
+    if not job.sources:
+        if not settings.cluster:
+            raise InputError("live training on a deployed learner needs its harness too. Give --cluster.")
+        roles = roles_of(job.role)
+        planned = plan_assignments(roles, rows, candidates, settings)
+        async with connect_existing(settings, roles) as harness:
+            with tempfile.TemporaryDirectory() as scratch:
+                await assign(job, planned, harness.stub, Path(scratch))
+    with_token = settings.model_copy(update={"token": settings.learner.token or settings.token})
+    async with open_channel(address, with_token) as channel:
+        yield train_local.LearnerConnection(channel, lambda: None)
+
+
+async def _run_job(
+    learner: Any,
+    job: api.TrainingJob,
+    check: Callable[[], None],
+    progress: Callable[[TrainingStep], None] | None,
+) -> api.JobEnded:
+    started: api.StartJobResponse = await learner.StartJob(api.StartJobRequest(job=job))
+    if started.checkpoint_step:
+        logger.info("Resuming after step %d", started.checkpoint_step)
+    logger.info("The trainer's own output is in %s", started.log)
+    stream = aiter(learner.WatchJob(api.WatchJobRequest(job_id=started.job_id)))
+    try:
+        while (news := await processes.checking(anext(stream), check)).HasField("step"):
+            row = json.loads(news.step)
+            if progress and row["step"] > started.checkpoint_step:
+                progress(TrainingStep(row["step"], row, row["left_out"]))
+    except asyncio.CancelledError:
+        await learner.StopJob(api.StopJobRequest(job_id=started.job_id))
+        raise
+    return cast(api.JobEnded, news.ended)
+
+
+def _result(ended: api.JobEnded) -> TrainingResult:
+    if ended.status > 1:
+        failure = (InputError if ended.status == 2 else OperationalError)(ended.detail)
+        if ended.checkpoint:
+            failure.add_note(f"Checkpoint: {ended.checkpoint}")
+        raise failure
+    return TrainingResult(Path(ended.checkpoint) if ended.checkpoint else None, ended.detail)
