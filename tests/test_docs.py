@@ -76,6 +76,27 @@ def test_the_source_names_only_pages_that_exist():
     assert [f"{path.relative_to(ROOT)}: {page}" for path, page in named if not (ROOT / page).exists()] == []
 
 
+@pytest.mark.parametrize(
+    ("page", "package"),
+    [
+        ("docs/development.md", ""),
+        ("services/harness/README.md", "services/harness/execcritic_harness"),
+        ("services/learner/README.md", "services/learner/execcritic_learner"),
+    ],
+)
+def test_a_map_of_the_source_names_only_what_exists(page, package):
+    short = {
+        "harness": "services/harness/execcritic_harness",
+        "learner": "services/learner/execcritic_learner",
+        "cli": "cli/execcritic_cli",
+    }
+    paths = [span for span in spans(ROOT / page) if re.fullmatch(r"\w+(/[\w./-]*|\.py)", span)]
+    assert paths
+    for path in paths:
+        top, _, rest = path.partition("/")
+        assert (ROOT / package / path).exists() or (ROOT / short.get(top, top) / rest).exists(), path
+
+
 def commands(group=COMMAND, prefix=""):
     for name, command in group.commands.items():
         yield prefix + name, command
