@@ -9,17 +9,18 @@ from typing import Any
 import grpc
 
 from execcritic.agent.conversation import Conversation
-from execcritic.agent.models import open_model
+from execcritic.agent.models import load_api, open_model
 from execcritic.agent.models.interface import ModelApi
 from execcritic.agent.open_seats.api import API, OpenSeatApi
 from execcritic.agent.role import AgentRole
 from execcritic.agent.state import AgentState, Key
 from execcritic.agent.turn import take_turn
-from execcritic.bus.dispatcher import Dispatcher, Inbox
+from execcritic.bus.dispatcher import Dispatcher
+from execcritic.bus.inbox import Inbox
 from execcritic.bus.spans import note_arrival
 from execcritic.bus.steps import Steps
 from execcritic.service import hosting, tracing
-from execcritic.settings import DEFAULT_ENDPOINT, Settings
+from execcritic.settings import DEFAULT_ENDPOINT, Endpoint, Settings
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1 import services_pb2 as api
 from execcritic.v1.events_pb2 import Event, TurnTaken
@@ -30,14 +31,21 @@ log = logging.getLogger(__name__)
 
 
 def serve(role: AgentRole, settings: Settings) -> None:
+    """Runs a role's agent service until SIGTERM."""
+    # Imported now, a model API loads while the broker starts, and a wrong one is refused at once.
+    for endpoint in _endpoints(role, settings).values():
+        load_api(endpoint, settings)
     hosting.serve(role.user, settings, functools.partial(_build, role))
+
+
+def _endpoints(role: AgentRole, settings: Settings) -> dict[str, Endpoint]:
+    return {DEFAULT_ENDPOINT: settings.endpoint(role.name), **settings.endpoints}
 
 
 async def _build(
     role: AgentRole, host: hosting.Host, resources: contextlib.AsyncExitStack
 ) -> hosting.Service:
-    endpoints = {DEFAULT_ENDPOINT: host.settings.endpoint(role.name), **host.settings.endpoints}
-    models = {name: open_model(endpoint, host.settings) for name, endpoint in endpoints.items()}
+    models = {name: open_model(one, host.settings) for name, one in _endpoints(role, host.settings).items()}
     for model in models.values():
         resources.push_async_callback(model.aclose)
     agent = Agent(role, host, models)

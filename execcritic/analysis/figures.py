@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 
-class Feedback(TypedDict):
+class FeedbackEffect(TypedDict):
     """Whether the tests' feedback helped, over the episodes that hidden tests were to grade."""
 
     graded: int
@@ -58,7 +58,7 @@ class Spending(TypedDict):
     """None if a model has no price."""
 
 
-class Report(Feedback):
+class Report(FeedbackEffect):
     """The figures of one log."""
 
     episodes: int
@@ -81,7 +81,7 @@ class Report(Feedback):
     """Episodes with more than one round."""
 
 
-class Cell(Feedback):
+class Cell(FeedbackEffect):
     """The pooled runs with one source of tests and one repair agent."""
 
     tests: str

@@ -21,6 +21,7 @@ _BUDGETS = {
 
 
 def why(state: State) -> str:
+    """Says in one line why an episode ended as it did, and what the judge found."""
     return " ".join(_why(state).split())
 
 

@@ -5,15 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from statistics import NormalDist, fmean
-from typing import Any
 
-from execcritic.analysis.figures import Comparison, Feedback, Overlap, Report, Spending, TestQuality
+from execcritic.analysis.figures import Comparison, FeedbackEffect, Overlap, Report, Spending, TestQuality
 from execcritic.analysis.summaries import Spent, Summary, summaries, total
 from execcritic.errors import InputError
-from execcritic.runners.catalog import language_of
 from execcritic.settings import Settings
-
-Json = dict[str, Any]
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -100,7 +96,7 @@ def _spending(parts: Iterable[Spent]) -> Spending:
     return {"turns": spent.turns, "tokens": spent.tokens, "money": spent.money}
 
 
-def _feedback(graded: Sequence[Summary]) -> Feedback:
+def _feedback(graded: Sequence[Summary]) -> FeedbackEffect:
     changes = defaultdict[str, list[int]](list)
     for one in graded:
         changes[one.task].append(one.change)
@@ -137,7 +133,7 @@ def _tests(done: Sequence[Summary]) -> TestQuality:
 def _by_language(done: Sequence[Summary]) -> dict[str, list[Summary]]:
     found = defaultdict[str, list[Summary]](list)
     for one in (one for one in done if one.gate in ("frozen", "failed")):
-        found[language_of(one.runner)].append(one)
+        found[one.language].append(one)
     return found
 
 

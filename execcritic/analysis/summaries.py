@@ -14,8 +14,10 @@ from execcritic.protocol.names import REPAIR_SEAT, ending_name, refusal_name, te
 from execcritic.protocol.results import result_of
 from execcritic.protocol.rewards import TestFacts
 from execcritic.protocol.state import Seat, State
+from execcritic.runners.catalog import language_of
 from execcritic.settings import Price, Settings
 from execcritic.v1.episodes_pb2 import EpisodeSpec
+from execcritic.v1.events_pb2 import EnvironmentPrepared
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,7 @@ class Summary:
     ending: str
     """`unfinished`, until the log holds all of it."""
     runner: str = ""
+    language: str = ""
     masked: str = ""
     """The kind of reason, without its detail."""
     gate: str = ""
@@ -88,11 +91,13 @@ def summarise(episode: Episode, settings: Settings) -> Summary:
     row, source = result_of(episode.id, state), spec.tests[0] if spec.tests else None
     round0, revisions = _repair_spent(state.repair, settings.prices)
     gate = "skipped" if spec.imported_from else row.gate or ""
+    profile = (state.environment or EnvironmentPrepared()).recipe.runner_profile
     supplied = b"".join(one.supplied.patch for one in spec.tests)
     return Summary(
         *names,
         ending=sys.intern(row.ending),
         runner=sys.intern(row.runner or ""),
+        language=sys.intern(profile.language or language_of(row.runner or "")),
         masked=(row.masked or "").partition(":")[0],
         gate=gate,
         gate_failure=_gate_failure(state) if gate == "failed" else "",

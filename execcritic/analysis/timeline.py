@@ -14,6 +14,8 @@ Kind = Literal["model", "sandbox", "queue", "idle"]
 
 @dataclass(frozen=True)
 class Interval:
+    """A span of one seat's time, spent on one kind of work or waiting."""
+
     seat: str
     kind: Kind
     start_ns: int
@@ -24,7 +26,7 @@ class Interval:
 
 
 def intervals(episode: Episode) -> list[Interval]:
-    """Each seat's follow one another with no gap. Seats run side by side."""
+    """Splits an episode's time into intervals. A seat's have no gaps, and seats run side by side."""
     request = episode.first("episode_requested")
     if not request or not request.HasField("time"):
         return []
@@ -67,7 +69,7 @@ def _sandbox_seconds(step: Step) -> float:
 
 
 def seconds_by_kind(found: list[Interval]) -> dict[str, float]:
-    """Summed over the seats, with `wall` for the time from the first to the last."""
+    """Sums each kind over the seats, with `wall` for the time from the first to the last."""
     sums = Counter[str]()
     for interval in found:
         sums[interval.kind] += interval.end_ns - interval.start_ns
@@ -76,5 +78,6 @@ def seconds_by_kind(found: list[Interval]) -> dict[str, float]:
 
 
 def trace_id(episode: Episode) -> str:
+    """Returns the id of the episode's OpenTelemetry trace, or nothing if it has none."""
     parents = (event.traceparent for event in episode.events if event.traceparent)
     return next(parents, "00--").split("-")[1]

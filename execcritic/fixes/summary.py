@@ -7,7 +7,7 @@ from execcritic.fixes.markdown import block, cell, code, folded
 from execcritic.git import patches
 from execcritic.protocol import checks, results
 from execcritic.protocol.names import ending_name, refusal_name, verdict_name
-from execcritic.protocol.results import is_verified as is_verified
+from execcritic.protocol.results import is_verified
 from execcritic.protocol.state import Seat, State
 from execcritic.v1 import episodes_pb2 as pb
 from execcritic.v1.events_pb2 import BundleGated

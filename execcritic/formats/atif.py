@@ -20,7 +20,7 @@ _VERSION = version("execcritic")
 
 
 def write(episode: Episode, roles: Iterable[Role], result: Mapping[str, Any]) -> Json | None:
-    """The repair seat's trajectory, with the test seats' embedded. None if no model played."""
+    """Makes the repair seat's trajectory, with the test seats' embedded. None if no model played."""
     seats = sorted(episode.state.seats, key=lambda name: name != REPAIR_SEAT)
     played = [
         _seat(episode, name) for name in seats if role_of(name) in roles and episode.chat(name)["messages"]
@@ -73,7 +73,7 @@ def _seat(episode: Episode, name: str) -> Json:
 
 
 def _unseen(results: Iterable[CallResult]) -> list[ChatMessage]:
-    """The last turn's results, which no later turn holds."""
+    """Returns the last turn's results, which no later turn holds."""
     return [ChatMessage(content=r.output, tool_call_id=r.call_id) for r in results if r.output]
 
 

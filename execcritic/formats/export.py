@@ -81,20 +81,6 @@ def export(
 
 
 @dataclass
-class Export:
-    logs: list[Log]
-    settings: Settings
-    roles: Collection[Role]
-    only_successes: bool = True
-    sample: int | None = None
-
-    def write(self, kind: Format, out: str) -> int:
-        selection = _Selection(self.logs, self.settings.rewards, self.roles, self.only_successes, self.sample)
-        self.left_out, self.instances = selection.left_out, selection.tasks
-        return _WRITERS[kind](selection, out)
-
-
-@dataclass
 class _Selection:
     """The episodes that an export takes, and its counts."""
 

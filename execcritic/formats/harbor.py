@@ -10,12 +10,12 @@ from execcritic.reading import read_file
 
 
 def is_copy(path: Path) -> bool:
-    """Harbor keeps mini-swe-agent's own file beside its ATIF, and only that one holds the patch."""
+    """Says whether an ATIF file repeats mini-swe-agent's own beside it, which alone holds the patch."""
     return path.name == "trajectory.json" and path.with_name("mini-swe-agent.trajectory.json").exists()
 
 
 def with_trial(one: Trajectory, path: Path) -> Trajectory:
-    """For TRIAL/agent/FILE, with what TRIAL/result.json says."""
+    """Adds to a trajectory in TRIAL/agent/FILE the task and the label that TRIAL/result.json gives."""
     folder = path.resolve().parent
     if folder.name != "agent" or not (result := folder.with_name("result.json")).exists():
         return one

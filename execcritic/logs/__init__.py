@@ -8,10 +8,11 @@ from execcritic.errors import InputError
 from execcritic.logs.episode import Episode, Step
 from execcritic.logs.rewards import Rewards, score
 from execcritic.logs.store import RolloutLog, log_folders
+from execcritic.protocol.names import matching_episodes
 from execcritic.protocol.results import Result, result_of
 from execcritic.protocol.rewards import RewardSettings
 
-__all__ = ["Episode", "Log", "Step", "find_logs", "log_folders", "log_with", "require_played"]
+__all__ = ["Episode", "Log", "Step", "find_logs", "log_with", "require_played"]
 
 
 class Log(RolloutLog):
@@ -34,9 +35,7 @@ class Log(RolloutLog):
 
     def matching(self, wanted: str | None) -> list[str]:
         """Lists the ids that an id, its start or a task's id stands for, or all of them for None."""
-        every = self.episode_ids()
-        names = [name for name in every if wanted in (None, name, name.partition(".")[0])]
-        if not (names := names or [name for name in every if name.startswith(wanted or "")]):
+        if not (names := matching_episodes(self.episode_ids(), wanted)):
             raise InputError(
                 f"{self.folder} has no episode {wanted or 'yet'}. `execcritic show {self.folder}` lists them."
             )

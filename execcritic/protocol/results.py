@@ -155,15 +155,6 @@ def repair_facts(state: State) -> rewards.RepairFacts | None:
     return rewards.RepairFacts(verdict, grade.resolved, 0 if only_disputed else len(rounds) - 1)
 
 
-def result(episode_id: str, state: State, settings: rewards.RewardSettings) -> Result:
-    tested, repaired = test_facts(state), repair_facts(state)
-    return replace(
-        result_of(episode_id, state),
-        test_reward=rewards.test_rewards([tested], settings)[0],
-        repair_reward=rewards.repair_reward(repaired, settings),
-    )
-
-
 def result_of(episode_id: str, state: State) -> Result:
     """Makes an ended episode's row, with no rewards: those depend on its group."""
     assert state.ended

@@ -110,9 +110,9 @@ def test_each_test_seat_is_a_group_of_its_own():
     log, by_seat = Log(KEPT / "guarded"), RewardSettings(function=lambda g: [int(g.seat == "test-1")])
     episode = next(one for one in log if len(one.state.test_seats) == 3)
     assert log.rewards(by_seat)[episode.id] == {"test-0": 0, "test-1": 1, "test-2": 0, "repair": 0}
-    assert {name.rpartition("/")[2] for name in trained(log.folder, "test", by_seat)} == {
-        *("test-0", "test-1", "test-2")
-    }
+    played = [seat.name for one in log for seat in one.state.test_seats if seat.policy]
+    assert "test-1" in played
+    assert sorted(name.rpartition("/")[2] for name in trained(log.folder, "test", by_seat)) == sorted(played)
 
 
 def test_a_rollout_that_is_too_long_to_train_on_is_still_scored_with_its_group(many):

@@ -178,7 +178,7 @@ def _flag(name: str) -> str:
 def _tell(
     move: Coroutine[None, None, "Answer"], role: AgentRole | None = None, config: Path | None = None
 ) -> None:
-    """With a role, it adds how to act. It writes past the console, which would turn tabs into spaces."""
+    """Prints an answer, and with a role how to act. It avoids the console, which turns tabs into spaces."""
     answer = asyncio.run(move)
     text = (
         f"{answer.text}\n\n{_how_to_act(role.under(answer.rules), answer.seat_id, config)}"

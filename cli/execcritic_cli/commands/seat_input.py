@@ -15,7 +15,7 @@ MAX_BYTES = 1 << 20
 
 
 def read_text(source: str) -> str:
-    """A file, or for `-` standard input."""
+    """Reads a file, or for `-` standard input."""
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -33,7 +33,7 @@ def read_text(source: str) -> str:
 
 
 def read_object(source: str) -> dict[str, Any]:
-    """JSON itself, or where to read it."""
+    """Reads a JSON object from `source` itself, or from the file that it names."""
     inline = source.lstrip().startswith("{")
     try:
         value = json.loads(source if inline else read_text(source))
@@ -46,7 +46,7 @@ def read_object(source: str) -> dict[str, Any]:
 
 
 def arguments_of(tool: Tool, source: str | None, flags: Mapping[str, Any]) -> dict[str, Any]:
-    """A flag beats the same key in `source`."""
+    """Gathers a call's arguments. A flag beats the same key in `source`."""
     schemas, arguments = tool.parameters["properties"], read_object(source) if source else {}
     for name, value in flags.items():
         if value:

@@ -1,5 +1,6 @@
 """Events in words, for live progress and for `show`."""
 
+import re
 import textwrap
 from collections.abc import Iterator
 
@@ -17,6 +18,7 @@ BRIEF_LINES = 12
 
 _WHO_STYLE = {"test": "cyan", "repair": "magenta", "harness": "bold", "judge": "bold"}
 _DIFF_STYLE = {r"\+": "green", "-": "red", "@@": "cyan"}
+_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def narrate(event: ev.Event, state: State, full: bool) -> Iterator[Text]:
@@ -27,7 +29,7 @@ def narrate(event: ev.Event, state: State, full: bool) -> Iterator[Text]:
                 text.replace("\n", "\n" + " " * 8), style
             )
         elif text.strip():
-            lines = text.strip("\n").split("\n")
+            lines = (text if style == "diff" else _COLOUR_CODES.sub("", text)).strip("\n").split("\n")
             shown = lines if full or len(lines) <= BRIEF_LINES else [*lines[:BRIEF_LINES], "..."]
             quoted = plain(textwrap.indent("\n".join(shown), " " * 10), "" if style == "diff" else style)
             for sign, colour in _DIFF_STYLE.items() if style == "diff" else ():

@@ -14,7 +14,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from execcritic.errors import InputError, OperationalError
-from execcritic.logs import log_folders
+from execcritic.logs.store import log_folders
 from execcritic.service.auth import is_loopback, same_secret, token_of, uses_tls
 from execcritic.settings import Settings
 from execcritic_cli.render.terminal import note, say

@@ -82,7 +82,7 @@ def _gate(gated: ev.BundleGated) -> Json:
 
 
 def _contract(text: str) -> list[tuple[str, list[str]]]:
-    """A refused contract may be any text."""
+    """Reads a contract for display. A refused one may be any text."""
     try:
         fields = json.loads(text).items()
         listed = ((name, value if isinstance(value, list) else [value]) for name, value in fields)

@@ -13,10 +13,10 @@ from typing import Any
 import grpc
 from kafka.errors import KafkaError
 
-from execcritic.agent.open_seats.seat import OpenSeat
+from execcritic.agent.open_seats.seat import OfferedSeat
 from execcritic.agent.role import AgentRole
 from execcritic.agent.state import AgentState
-from execcritic.bus.dispatcher import Inbox
+from execcritic.bus.inbox import Inbox
 from execcritic.bus.publisher import Publisher
 from execcritic.errors import InputError
 from execcritic.protocol.names import names_seat
@@ -42,20 +42,20 @@ class OpenSeatApi(SeatServiceServicer):
         self._role = role
         self._publisher = publisher
         self._ready = ready
-        self._open: dict[str, OpenSeat] = {}
-        self._closed: OrderedDict[str, OpenSeat] = OrderedDict()
+        self._open: dict[str, OfferedSeat] = {}
+        self._closed: OrderedDict[str, OfferedSeat] = OrderedDict()
         self._changed = asyncio.Event()
         self._claiming = asyncio.Lock()
 
     @contextlib.contextmanager
     def offering(self, inbox: Inbox, episode: AgentState) -> Iterator[Callable[[], None]]:
         """Offers an episode's open seats. What it yields is to be called whenever `episode` changes."""
-        offered: dict[str, OpenSeat] = {}
+        offered: dict[str, OfferedSeat] = {}
 
         def refresh() -> None:
             for name in filter(episode.is_open, episode.conversations):
                 if name not in offered:
-                    seat = offered[name] = OpenSeat(inbox, episode, name)
+                    seat = offered[name] = OfferedSeat(inbox, episode, name)
                     self._open[seat.id] = seat
             if offered:
                 self._changed.set()
@@ -126,20 +126,20 @@ class OpenSeatApi(SeatServiceServicer):
             await self._claim(seat, seat.claim(), context)
         return api.LeaveSeatResponse()
 
-    async def _playable(self, role: str, context: Context) -> list[OpenSeat]:
+    async def _playable(self, role: str, context: Context) -> list[OfferedSeat]:
         if role != self._role.name:
             why = f"this is the {self._role.name} agent. Give the address of the other role's."
             await context.abort(Code.INVALID_ARGUMENT, why)
         await self._require_ready(context)
         return [seat for seat in self._open.values() if seat.state != api.OpenSeat.STATE_CLOSED]
 
-    async def _find(self, seat_id: str, context: Context) -> OpenSeat:
+    async def _find(self, seat_id: str, context: Context) -> OfferedSeat:
         await self._require_ready(context)
         if not (seat := self._open.get(seat_id) or self._closed.get(seat_id)):
             await context.abort(Code.NOT_FOUND, "it has no such seat.")
         return seat
 
-    async def _held(self, seat_id: str, ticket: str, context: Context) -> OpenSeat:
+    async def _held(self, seat_id: str, ticket: str, context: Context) -> OfferedSeat:
         if not (seat := await self._find(seat_id, context)).held_with(ticket):
             now = f"{seat.holder.player} holds it" if seat.holder.player else "It is free"
             await context.abort(Code.PERMISSION_DENIED, f"the ticket is not this seat's. {now} now.")
@@ -149,10 +149,12 @@ class OpenSeatApi(SeatServiceServicer):
         if not self._ready():
             await context.abort(Code.UNAVAILABLE, "the agent is still reading its topics.")
 
-    async def _claim(self, seat: OpenSeat, event: Event, context: Context) -> None:
+    async def _claim(self, seat: OfferedSeat, event: Event, context: Context) -> None:
         await self._record(seat, event, lambda: len(seat.claims) > event.step, context)
 
-    async def _record(self, seat: OpenSeat, event: Event, read: Callable[[], bool], context: Context) -> None:
+    async def _record(
+        self, seat: OfferedSeat, event: Event, read: Callable[[], bool], context: Context
+    ) -> None:
         """Returns once the event's place in the log is filled, or the seat has closed."""
         try:
             await self._publisher.publish(event)
@@ -161,12 +163,12 @@ class OpenSeatApi(SeatServiceServicer):
         if not await self._until(seat, read, READ_BACK_SECONDS, context):
             await context.abort(Code.UNAVAILABLE, "Kafka is not answering.")
 
-    async def _answered(self, seat: OpenSeat, seconds: float, context: Context) -> None:
+    async def _answered(self, seat: OfferedSeat, seconds: float, context: Context) -> None:
         seconds = min(seconds, MAX_WAIT_SECONDS) if seconds > 0 else 0
         await self._until(seat, lambda: seat.asked is not None, seconds, context)
 
     async def _until(
-        self, seat: OpenSeat, done: Callable[[], bool], seconds: float, context: Context
+        self, seat: OfferedSeat, done: Callable[[], bool], seconds: float, context: Context
     ) -> bool:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):

@@ -8,7 +8,7 @@ from execcritic.agent.actions import read_calls
 from execcritic.agent.state import AgentState
 from execcritic.agent.tools import Tool, tool_schemas
 from execcritic.agent.turn import estimated_usage
-from execcritic.bus.dispatcher import Inbox
+from execcritic.bus.inbox import Inbox
 from execcritic.errors import InputError
 from execcritic.v1 import seats_pb2 as api
 from execcritic.v1.events_pb2 import Event, SeatTaken
@@ -17,7 +17,7 @@ from execcritic.v1.turns_pb2 import ChatMessage, Tokens, ToolCall
 MAX_TURN_CHARS = 100_000
 
 
-class OpenSeat:
+class OfferedSeat:
     def __init__(self, inbox: Inbox, episode: AgentState, name: str) -> None:
         self.id = hashlib.sha256(f"{inbox.episode_id}/{name}".encode()).hexdigest()[:10]
         self.abandoned = False

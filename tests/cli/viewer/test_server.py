@@ -92,6 +92,21 @@ def test_the_report_is_that_of_the_command(viewer, archive):
     }
 
 
+def test_a_reward_function_scores_the_lists_and_is_asked_again_only_about_what_changed(log):
+    asked = []
+
+    def seven(group):
+        asked.append((group.episodes[0].id, group.seat))
+        return [7]
+
+    with viewing(log, rewards={"function": seven}) as viewer:
+        rows = viewer.indexed().ask("episodes")["rows"]
+        assert [(row["test_reward"], row["repair_reward"]) for row in rows] == [(7, 7)] * 3
+        Log(log).events_file(rows[0]["id"]).touch()
+        wait_until(lambda: viewer.ask("report", run="log")["report"]["repair_reward"] == 7 and len(asked) > 6)
+    assert sorted(Counter(asked).values()) == [1, 1, 1, 1, 2, 2]
+
+
 def test_filters_and_pages_agree_with_the_results(viewer, archive):
     rows = Log(archive / "own").results()
     pages = [viewer.ask("episodes", run="own", page=number, sort="-tokens") for number in (1, 2, 99)]

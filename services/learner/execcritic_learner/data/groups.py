@@ -1,37 +1,16 @@
 """Rollouts of one task, and their advantages."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from execcritic.logs import Episode
 from execcritic.logs.rewards import score
 from execcritic.logs.sequences import Sequence, merge, whole_turns
-from execcritic.protocol.names import REPAIR_SEAT, Role, role_of, test_seat
+from execcritic.protocol.names import Role, role_of
 from execcritic.protocol.results import masked
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.state import State
-from execcritic.v1.events_pb2 import Event, TurnTaken
-
-
-@dataclass(frozen=True)
-class Trajectory:
-    role: Role
-    episode: Episode
-
-    @classmethod
-    def of(cls, role: Role, events: Iterable[Event]) -> "Trajectory":
-        listed = list(events)
-        return cls(role, Episode(listed[0].episode_id, listed))
-
-    @property
-    def state(self) -> State:
-        return self.episode.state
-
-
-def make_group(name: str, members: list[Trajectory], settings: RewardSettings, max_tokens: int) -> "Group":
-    seat = REPAIR_SEAT if members[0].role == "repair" else test_seat(0)
-    return training_group(name, [one.episode for one in members], seat, settings, max_tokens)
+from execcritic.v1.events_pb2 import TurnTaken
 
 
 @dataclass
