@@ -1,6 +1,7 @@
 """The start of the embedded stack, beside that of its broker alone. `value` is the first over the second.
 
 Both begin with an empty folder and cached downloads. The broker has started when it answers a login.
+`demo_seconds` is the time from a command to its first finished episode, with no stack up.
 """
 
 import argparse
@@ -48,6 +49,12 @@ def whole_stack(folder: Path) -> float:
     return seconds
 
 
+def demo(folder: Path) -> float:
+    started = time.monotonic()
+    Cli(folder)("demo", "--out", folder / "log")
+    return round(time.monotonic() - started, 2)
+
+
 def light(folder: Path, *arguments: object) -> float:
     started = time.monotonic()
     Cli(folder)(*arguments)
@@ -70,6 +77,7 @@ def main() -> None:
             "value": round(statistics.median(whole) / statistics.median(alone), 2),
             "stack_seconds": [round(seconds, 2) for seconds in whole],
             "broker_seconds": [round(seconds, 2) for seconds in alone],
+            "demo_seconds": demo(Path(tempfile.mkdtemp(dir=scratch))),
             "help_seconds": light(Path(scratch), "--help"),
             "show_seconds": light(Path(scratch), "show", LOG),
         }

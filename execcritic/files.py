@@ -43,9 +43,9 @@ def append_lines(file: BinaryIO, rows: Iterable[object]) -> int:
 
 
 def remove(path: Path) -> None:
-    """Removes a folder.
+    """Removes a folder of any depth and with any modes, as a sandbox may leave it.
 
-    coreutils copes with any depth and any mode, which shutil does not, but starting it takes longer.
+    shutil copes with neither, but is tried first: each command leaves a folder, and `rm` takes 2 ms to start.
     """
     with contextlib.suppress(OSError, RecursionError):
         shutil.rmtree(path)

@@ -5,7 +5,7 @@ ARG BASE=python:3.12-slim
 FROM ${BASE} AS source
 COPY constraints.txt /src/
 RUN python3 -m venv /opt/uv && /opt/uv/bin/pip install --no-cache-dir --constraint /src/constraints.txt uv
-COPY pyproject.toml README.md infra/agent-excludes.txt /src/
+COPY pyproject.toml README.md /src/
 COPY execcritic /src/execcritic
 COPY cli /src/cli
 COPY services /src/services
@@ -15,19 +15,20 @@ ENV UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 UV_CONSTRAINT=constraints.txt UV_PYTHON_
 RUN python3 -m venv --without-pip /opt/execcritic
 
 FROM source AS agent-packages
-RUN uv pip install --excludes agent-excludes.txt .
+RUN uv pip install .
 
 FROM source AS harness-packages
-RUN uv pip install ".[kubernetes,s3]"
+RUN uv pip install ".[all]"
 
 FROM source AS learner-packages
-RUN uv pip install ".[learner,s3]"
+RUN uv pip install ".[learner,data,s3]"
 
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/execcritic execcritic \
     && install -d -o execcritic -g execcritic /var/lib/execcritic /var/store
 ENV PATH=/opt/execcritic/bin:$PATH HOME=/var/lib/execcritic PYTHONUNBUFFERED=1
 WORKDIR /var/lib/execcritic
+# The chart and Compose start a service by its own entry point, such as `python -m execcritic_harness`.
 ENTRYPOINT ["execcritic"]
 
 FROM runtime AS agent

@@ -44,7 +44,7 @@ def local_files(source: Path) -> tuple[Path, ...]:
 
 
 def documents(path: Path) -> Iterator[Placed]:
-    """The rows of one file."""
+    """Yields the rows of one file."""
     try:
         yield from _file(path)
     except OSError as error:
@@ -86,7 +86,7 @@ def _parquet(path: Path) -> Iterator[Placed]:
 
 
 def _json(path: Path, file: TextIO) -> Iterator[Placed]:
-    """One value on each line, or else one value in all."""
+    """Reads one value on each line, or else one value in all."""
     first = True
     for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), start=1):
         text, cut = line.lstrip("\ufeff").strip(), len(line.removesuffix("\n")) > MAX_ROW_CHARS
@@ -111,7 +111,7 @@ def _json(path: Path, file: TextIO) -> Iterator[Placed]:
 
 
 def _opens_collection(text: str) -> bool:
-    """Whether a line that is too long for a row may yet hold many."""
+    """Tells whether a line that is too long for a row may yet hold many."""
     opening = _COLLECTION.match(text)
     return bool(opening and (opening["key"] or "").strip().lower() not in _ID_KEYS)
 
@@ -136,7 +136,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _spread(value: object) -> Iterator[Placed]:
-    """A list holds rows, and so does an object whose keys are the tasks' ids."""
+    """Yields the rows of a list, or of an object whose keys are the tasks' ids."""
     if isinstance(value, list):
         yield from ((f"item {number}", row) for number, row in enumerate(value, start=1))
     elif isinstance(value, dict) and value and not any(key.strip().lower() in _ID_KEYS for key in value):

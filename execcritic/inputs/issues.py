@@ -18,14 +18,14 @@ class Issue:
 
     @property
     def title(self) -> str:
-        """Its first line of words, without a heading's marks."""
+        """Returns its first line of words, without a heading's marks."""
         lines = (" ".join(re.sub(r"^\s*(#+ |title:)", "", line).split()) for line in self.text.splitlines())
         title = "".join(filter(str.isprintable, next((line for line in lines if re.search(r"\w", line)), "")))
         return title if len(title) <= TITLE_CHARS else f"{title[: TITLE_CHARS - 3]}..."
 
 
 def read_issue(source: str) -> Issue:
-    """`source` is a path, `-` or a URL."""
+    """Reads an issue from `source`, which is a path, `-` or a URL."""
     if re.match(r"\s*https?://", source, re.IGNORECASE):
         from execcritic.inputs.github import fetch_issue
 

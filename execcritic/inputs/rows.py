@@ -26,7 +26,7 @@ MAX_LITERAL_CHARS = 8 << 20
 
 
 def as_list(value: object) -> Any:
-    """Data sets store a list as a string, in JSON's or Python's spelling."""
+    """Parses a list that a data set stores as a string, in JSON's or Python's spelling."""
     if not isinstance(value, str):
         return value
     try:
@@ -64,7 +64,7 @@ class Row(BaseModel):
 
     @classmethod
     def translate(cls, row: Raw) -> Iterable[Raw]:
-        """From a row as it was published, with its keys in lower case, to rows with this model's keys."""
+        """Turns a published row, with its keys in lower case, into rows with this model's keys."""
         return [row]
 
     @model_validator(mode="before")
@@ -89,7 +89,7 @@ def first(row: Raw, *keys: str) -> Any:
 
 
 def flattened(row: Raw) -> Raw:
-    """Some sets keep most keys under `metadata`, and Multi-SWE-bench names a task by three."""
+    """Lifts the keys that some sets keep under `metadata`, and joins Multi-SWE-bench's three-part id."""
     for _ in range(2):
         if isinstance(inner := row.get("metadata"), dict):
             row = {**lowered(inner), **{k: v for k, v in row.items() if k != "metadata" and v is not None}}
@@ -102,7 +102,7 @@ R = TypeVar("R", bound=Row)
 
 
 def read_rows(path: Path, kind: type[R], only: frozenset[str] = frozenset()) -> list[R]:
-    """With `only`, rows of other instances are not checked."""
+    """Reads and checks a source's rows. With `only`, rows of other instances are not checked."""
     rows: list[R] = []
     faults = []
     for place, raw in raw_rows(path):

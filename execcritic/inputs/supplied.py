@@ -32,7 +32,7 @@ _ENTERING = re.compile(r"\s*cd +/\S* *(&&|;) *")
 
 
 def _patch(row: Raw, keys: Iterable[str]) -> object:
-    """A null patch is an empty one, but a misspelt key must not be."""
+    """Takes a null patch for an empty one, and refuses a row that has no such key."""
     key = next((key for key in keys if key in row), None)
     if key is None:
         raise ValueError("`model_patch` is missing")

@@ -41,7 +41,7 @@ class TrackerIssue:
 
 
 def read_tracker(sources: Iterable[Path]) -> dict[str, TrackerIssue]:
-    """A source is a file or a folder of them, since trackers export a page at a time."""
+    """Reads each source, which is a file or a folder of them, since trackers export a page at a time."""
     tickets: dict[str, TrackerIssue] = {}
     for source in sources:
         paths = (
@@ -87,7 +87,7 @@ def _rows(path: Path) -> list[Placed]:
 
 
 def _values(text: str) -> Iterator[object]:
-    """JSON Lines, and pages that were written one after the other."""
+    """Parses JSON Lines, and pages that were written one after the other."""
     decoder, at = json.JSONDecoder(), 0
     while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
         value, at = decoder.raw_decode(text, gap.end())
@@ -106,7 +106,7 @@ def _unwrapped(value: object) -> Iterator[object]:
 
 
 def _table(path: Path, text: str) -> Iterator[Placed]:
-    """The header is the first line that names a title column, whichever delimiter that takes."""
+    """Reads CSV. Its header is the first line that names a title column, under any delimiter."""
     csv.field_size_limit(MAX_JSON_CHARS)
     file = io.StringIO(text)
     for before, line in enumerate(islice(file, HEADER_LINES)):
@@ -139,7 +139,7 @@ def _name(key: str) -> str:
 
 
 def _named(pairs: Iterable[tuple[str, Any]]) -> Raw:
-    """Jira repeats a column's name for each comment and label. The first counts."""
+    """Lower-cases the keys. Where one repeats, as Jira's do for comments and labels, the first counts."""
     named: Raw = {}
     for key, value in pairs:
         named.setdefault(_name(key), (value.strip() or None) if isinstance(value, str) else value)
@@ -171,7 +171,7 @@ def _ticket(row: object) -> TrackerIssue:
 
 
 def _flat(node: object) -> str:
-    """Jira Cloud gives a description as a tree, in Atlassian Document Format."""
+    """Returns a description's text. Jira Cloud gives it as a tree, in Atlassian Document Format."""
     if isinstance(node, list):
         return "".join(map(_flat, node))
     if not isinstance(node, dict):

@@ -20,7 +20,7 @@ SERVER_NAME = "localhost"
 
 
 class Credentials:
-    """They are made at first use, in `home/access`."""
+    """Holds the token, the certificate and its key, which are made at first use in `home/access`."""
 
     def __init__(self, home: Path) -> None:
         self._folder = home / "access"

@@ -19,7 +19,7 @@ class Health:
 
     @property
     def alive(self) -> bool:
-        """A service that still waits for Kafka is alive. One whose event loop is stuck is not."""
+        """Tells whether the event loop still turns. A service that waits for Kafka is alive."""
         return self._beaten_at is None or time.monotonic() - self._beaten_at < STUCK_SECONDS
 
     async def beat(self) -> None:

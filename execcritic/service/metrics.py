@@ -16,13 +16,13 @@ _ENDED = _METER.create_counter("execcritic.episodes.ended", description="Episode
 _VERDICTS = _METER.create_counter("execcritic.verdicts", description="Verdicts on repair rounds.")
 _TOKENS = _METER.create_counter("execcritic.tokens", description="Tokens of the turns that were run.")
 _JUDGEMENTS = _METER.create_counter("execcritic.judgements", description="Episodes that were judged.")
-_SET_ASIDE = _METER.create_counter(
+_SKIPPED = _METER.create_counter(
     "execcritic.events.set_aside", description="Records that could not be read or handled."
 )
 
 
 def configure(service: str, prometheus: bool) -> None:
-    """With no reader, counting does nothing."""
+    """Sets up the export of metrics. If none is asked for, counting does nothing."""
     exporter = tracing.otlp_exporter("metrics")
     if not exporter and not prometheus:
         return
@@ -33,11 +33,11 @@ def configure(service: str, prometheus: bool) -> None:
     readers: list[MetricReader] = [PeriodicExportingMetricReader(exporter)] if exporter else []
     readers += [PrometheusMetricReader()] if prometheus else []
     metrics.set_meter_provider(MeterProvider(readers, tracing.resource(service)))
-    _SET_ASIDE.add(0)
+    _SKIPPED.add(0)
 
 
 def watch(load: Callable[[], Load]) -> None:
-    """`load` is called from other threads."""
+    """Reports a replica's load as gauges. `load` is called from other threads."""
     _METER.create_observable_gauge(
         "execcritic.episodes.waiting",
         [lambda _: [metrics.Observation(load().waiting)]],
@@ -51,7 +51,7 @@ def watch(load: Callable[[], Load]) -> None:
 
 
 def start_at_zero() -> None:
-    """Prometheus sees no increase in the first sample of a series."""
+    """Starts every series at zero, since Prometheus sees no increase in a first sample."""
     for ending in pb.Ending.values()[1:]:
         _count_ending(ending, 0)
     for verdict in pb.Verdict.values()[1:]:
@@ -61,7 +61,7 @@ def start_at_zero() -> None:
 
 
 def count_step(event: Event, after: State) -> None:
-    """For a step that this replica made, once the log has shown that it counts."""
+    """Counts a step that this replica made. Call it once the log has shown that the step stands."""
     if event.HasField("episode_ended"):
         _count_ending(event.episode_ended.ending, 1)
     elif event.HasField("turn_executed"):
@@ -78,7 +78,7 @@ def count_judgement(masked: bool, count: int = 1) -> None:
 
 
 def count_skipped() -> None:
-    _SET_ASIDE.add(1)
+    _SKIPPED.add(1)
 
 
 def _count_ending(ending: pb.Ending.ValueType, count: int) -> None:

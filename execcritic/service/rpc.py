@@ -22,8 +22,10 @@ CALLS_AT_ONCE = 64
 
 
 async def call_each(method: Callable[[T], Awaitable[object]], requests: Sequence[T]) -> None:
-    """A busy service gathers events before it writes, so calls made in turn would each wait for a write of
-    their own. If one fails, no other is still under way when this raises."""
+    """Calls `method` with each request, many at once. If one fails, none is under way when this raises.
+
+    A busy service gathers events before it writes, so calls made in turn would each wait for a write.
+    """
     for start in range(0, len(requests), CALLS_AT_ONCE):
         calls = map(method, requests[start : start + CALLS_AT_ONCE])
         for outcome in await asyncio.gather(*calls, return_exceptions=True):

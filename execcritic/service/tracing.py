@@ -24,7 +24,7 @@ _TRACER = trace.get_tracer("execcritic")
 
 
 def configure(service: str) -> None:
-    """Spans always get ids, for the events and the logs. They are exported only if an endpoint is set."""
+    """Sets up logging and tracing. Spans always get ids, and are exported only if an endpoint is set."""
     provider = TracerProvider(resource=resource(service))
     if exporter := otlp_exporter("traces"):
         provider.add_span_processor(BatchSpanProcessor(exporter))
@@ -33,9 +33,9 @@ def configure(service: str) -> None:
     handler.addFilter(_with_trace)
     layout = f"%(asctime)s {service} %(levelname)s %(trace)s%(message)s"
     logging.basicConfig(level=logging.INFO, format=layout, handlers=[handler])
-    # These log the URL of each request.
-    for name in ("httpx2", "openai"):
-        logging.getLogger(name).setLevel(logging.WARNING)
+    # These log URLs, which may hold a credential.
+    for name in ("httpx2", "openai", "unearth"):
+        logging.getLogger(name).setLevel(logging.ERROR)
 
 
 def resource(service: str) -> Resource:
@@ -43,7 +43,7 @@ def resource(service: str) -> Resource:
 
 
 def otlp_exporter(signal: str) -> Any:
-    """For `traces` or `metrics`, as the standard variables describe it. None if they ask for none."""
+    """Returns the exporter of `traces` or `metrics` that the standard variables ask for, or None."""
 
     def setting(name: str) -> str:
         names = (f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}", f"OTEL_EXPORTER_OTLP_{name}")
@@ -66,7 +66,7 @@ def span(
     kind: trace.SpanKind = trace.SpanKind.INTERNAL,
     since_ns: int | None = None,
 ) -> AbstractContextManager[trace.Span]:
-    """A span under `parent`, which is an event's traceparent, or else under the current span."""
+    """Opens a span under `parent`, which is an event's traceparent, or else under the current span."""
     context = _PROPAGATOR.extract({"traceparent": parent}) if parent else None
     # An exception's text can quote a prompt or a test, so spans get neither.
     return _TRACER.start_as_current_span(

@@ -154,5 +154,5 @@ def test_the_alerts_fire_when_they_should_and_the_guide_explains_each(everything
         ["promtool", "test", "rules", "tests.yaml"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    guide = (ROOT / "docs/operations.md").read_text()
+    guide = (ROOT / "docs/reference/deployment.md").read_text()
     assert [name for name in names if f"`{name}`" not in guide] == []

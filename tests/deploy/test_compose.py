@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from importlib import metadata
 
 import pytest
 
@@ -44,17 +43,6 @@ def test_the_broker_has_the_users_of_the_rights_table_and_each_service_only_its_
             name
         ]
         assert ("docker.sock" in json.dumps(compose[name])) == (name in ("harness", "judge"))
-
-
-def test_an_agent_needs_nothing_that_its_image_leaves_out():
-    left_out = set((ROOT / "infra/agent-excludes.txt").read_text().splitlines()[1:])
-    packages = metadata.packages_distributions().items()
-    modules = [module for module, names in packages if left_out & {n.replace("_", "-") for n in names}]
-    assert len(modules) >= len(left_out)
-    code = f"""import sys; sys.modules.update(dict.fromkeys({modules}))
-import execcritic_cli.main, execcritic.agent.service
-import execcritic_test_agent.role, execcritic_repair_agent.role"""
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """The commands that operate: `up`, `down`, `serve` and `doctor`.
 
-Each imports what it needs when it runs, so that `--help` loads neither Kafka nor a model's client.
+Each imports what it needs when it runs, so that `--help` does not load Kafka's client.
 """
 
 import asyncio

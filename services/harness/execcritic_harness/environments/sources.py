@@ -49,7 +49,7 @@ def unpack(tar: tarfile.TarFile, repo: Path) -> None:
 
 
 def _as_ours(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
-    """The `data` filter, but a symbolic link may point anywhere, as in git: it resolves in the sandbox."""
+    """Filters as `data` does, but lets a symbolic link point anywhere, since it resolves in the sandbox."""
     if member.issym():
         return tarfile.tar_filter(member, path).replace(uid=os.getuid(), gid=os.getgid(), uname="", gname="")
     return tarfile.data_filter(member, path)
@@ -74,7 +74,7 @@ def _sdist(sdist: Sdist, repo: Path) -> None:
 
 
 def _git(base: GitCommit, repo: Path, seconds: int) -> None:
-    """`git archive` would drop what is marked export-ignore, which is often the tests."""
+    """Checks the commit out. `git archive` would drop what is marked export-ignore, often the tests."""
     repo.mkdir()
     env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
