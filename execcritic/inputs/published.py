@@ -81,7 +81,7 @@ def _multi_swe_bench(row: Raw) -> Raw:
 
 
 def _issue(row: Raw) -> object:
-    """Where hidden tests call new names, the set gives those names to the solver, and so do we."""
+    """Returns a row's issue, with any new names that its data set tells the solver of."""
     issue = first(row, "problem_statement", "text")
     if not isinstance(issue, str):
         return issue
@@ -92,7 +92,7 @@ def _issue(row: Raw) -> object:
 
 
 def _unquoted(text: str) -> str:
-    """SWE-bench Pro holds some of its texts as JSON strings."""
+    """Decodes a text that is held as a JSON string, as some of SWE-bench Pro's are."""
     try:
         return str(json.loads(text, strict=False)) if text.startswith('"') else text
     except ValueError:
@@ -111,7 +111,7 @@ def _candidates(row: Raw) -> list[Raw]:
 
 
 def _tests(row: Raw, config: Raw) -> Raw:
-    """The runner, the call that agents are shown, and the rest of the call, which names hidden tests."""
+    """Finds the runner, the call that agents see, and the rest of the call, which names hidden tests."""
     given = config.get("test_cmd") or "".join(_EVALUATION.findall(row.get("eval_script") or "")[:1])
     lines = given if isinstance(given, list) else [given]
     calls = [call.strip("() ") for line in lines for call in re.split(r"&&|\s\|\s|\n|;\s", line)]

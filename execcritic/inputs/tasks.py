@@ -67,7 +67,10 @@ class EnvironmentRow(Row):
 
 
 def _ours(environment: object) -> object:
-    """SWE-rebench has a string of this name, which describes a conda environment."""
+    """Keeps an `environment` that is ours.
+
+    SWE-rebench has a string of this name, which describes a conda environment.
+    """
     if isinstance(environment, str):
         return json.loads(environment) if environment.lstrip().startswith("{") else {}
     return environment
@@ -139,7 +142,7 @@ class TaskRow(Row):
         )
 
     def task(self, snapshot_sha256: str = "") -> Task:
-        """A `path` is named by the hash of its snapshot."""
+        """Returns what agents may see. A `path` is named by the hash of its snapshot."""
         row = self.environment
         shared = ("python", "packages", "install", "runner", "test_command", "test_paths", "source_paths")
         recipe = Recipe(**{name: getattr(row, name) for name in shared})
@@ -169,7 +172,10 @@ class TaskRow(Row):
 
 
 def read_tasks(path: Path, ids: frozenset[str] = frozenset()) -> list[TaskRow]:
-    """A relative `path` or local `git` in a row counts from the file's folder."""
+    """Reads and checks a file's tasks, or those with these ids.
+
+    A relative `path` or local `git` in a row counts from the file's folder.
+    """
     rows = read_rows(path, TaskRow, ids)
     counts = Counter(row.instance_id for row in rows)
     if unknown := sorted(ids - set(counts)):
@@ -185,7 +191,7 @@ def read_tasks(path: Path, ids: frozenset[str] = frozenset()) -> list[TaskRow]:
 
 
 def portable_rows(path: Path, tasks: Mapping[str, TaskRow]) -> Iterator[tuple[str, Raw]]:
-    """These tasks' rows as their source has them, but with paths that hold from any folder."""
+    """Yields these tasks' rows as their source has them, but with paths that hold from any folder."""
     for _, raw in raw_rows(path):
         row = lowered(raw) if isinstance(raw, dict) else {}
         if task := tasks.get(str(flattened(row).get("instance_id")).strip()):

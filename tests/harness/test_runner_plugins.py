@@ -1,17 +1,19 @@
 """Loading a runner's plug-in, and what a task or a faulty plug-in cannot do."""
 
 import asyncio
+import json
 from pathlib import Path
 
 import pytest
 
 from execcritic.errors import InputError
+from execcritic.git.run import git
 from execcritic.v1.tasks_pb2 import Answers, Recipe, RunnerProfile
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.execution.executor import _read
 from execcritic_harness.extend import Invocation, Outcome
 from execcritic_harness.runners.registry import Runners
-from support import diff, write_tree
+from support import diff, read_rows, write_tree
 from support.harness import open_driver
 from support.projects import PLUGINS, SHELL, TAP_HELPER
 
@@ -93,3 +95,16 @@ def test_the_examples_layout_protects_its_helper_and_its_oracle_is_chosen(tmp_pa
         answers.pass_to_pass.append("t/old.t > keeps a number")
         assert driver.resolves(environment, answers, gold)
         assert driver.oracle(environment, answers).command == "sh t/add.t"
+
+
+def test_tasks_are_mined_by_the_plug_ins_layout(command, monkeypatch, tmp_path):
+    repo = write_tree(tmp_path / "repo", SHELL.files)
+    author = ("-c", "user.name=t", "-c", "user.email=t@invalid", "-c", "commit.gpgsign=false")
+    git(repo, "init")
+    for files in ({}, {SHELL.source: SHELL.fixed, SHELL.path: SHELL.test(SHELL.check)}):
+        git(write_tree(repo, files), "add", ".")
+        git(repo, *author, "commit", "-m", "Make add add")
+    monkeypatch.setenv("EXECCRITIC_RUNNERS", json.dumps(PLUGINS))
+    command("tasks", "mine", repo, "--runner", "tap", "--runs", 2, "--out", tmp_path / "mined")
+    (row,) = read_rows(tmp_path / "mined/tasks.jsonl")
+    assert (row["FAIL_TO_PASS"], row["environment"]["runner"]) == ([SHELL.listed], "tap")

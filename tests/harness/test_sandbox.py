@@ -14,7 +14,7 @@ from execcritic_harness.testing import sandbox_contract
 from support import finish
 from support.harness import open_driver
 
-PLUGIN = Path(__file__).parents[1] / "support" / "logging_sandbox.py"
+PLUGIN = Path(__file__).parents[2] / "examples" / "custom_sandbox.py"
 
 
 class TestBuiltIn(sandbox_contract.TestSandboxContract):

@@ -36,7 +36,7 @@ async def assemble(
 
 
 async def _join_mixed(builder: Builder, checkout: Checkout, source: bytes, test_paths: Sequence[str]) -> None:
-    """Where both patches change a file, the tests win, except for the source in a mixed file."""
+    """Joins the two patches' versions of each file that holds both source and tests."""
     shared = set(test_paths) & set(patches.paths(source))
     protection = Protection(checkout.environment)
     if mixed := list(filter(protection.is_mixed, shared)):

@@ -23,7 +23,7 @@ _LEGACY = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.buil
 
 
 def has_uv(environment: Environment) -> bool:
-    """A task's own image keeps its own Python, and only pip."""
+    """Whether the environment has uv. A task's own image keeps its own Python, and only pip."""
     return bool(environment.recipe.python)
 
 
@@ -55,7 +55,10 @@ def install_requirements(
 
 
 def call(question: str, project: PythonProject, tree: PatchedTree, force: bool = False) -> str:
-    """`force` recompiles all, for a change that setuptools would not see."""
+    """Returns shell that calls a project's build backend.
+
+    `force` recompiles all, for a change that setuptools would not see.
+    """
     system, folder = build_system(project, tree), requirements_folder(tree.environment, project)
     given = {
         **vars(project),

@@ -20,7 +20,9 @@ class _Crate(NamedTuple):
     features: tuple[str, ...] = ()
 
     def manifest(self) -> bytes:
-        """Of an empty crate that needs only this one, since two of them may not fit together."""
+        """Returns the manifest of an empty crate that needs only this one, since two of them may not fit
+        together.
+        """
         head = (
             '[package]\nname = "execcritic"\nversion = "0.0.0"\n[lib]\npath = "lib.rs"\n[dependencies.it]\n'
         )

@@ -20,7 +20,7 @@ class PatchedTree:
     changed: Mapping[str, bytes]
 
     def read(self, path: str) -> bytes:
-        """Empty where the file is absent, or outside the repository."""
+        """Returns a file's content, which is empty where the file is absent, or outside the repository."""
         if (path := posixpath.normpath(path)) in self.changed:
             return self.changed[path]
         repo = self.environment.image.repo

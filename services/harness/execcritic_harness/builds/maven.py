@@ -16,7 +16,10 @@ _RUNNER = re.compile(r"junit:|org\.(junit|testng|apache\.maven\.surefire)\b")
 
 
 def update(change: Change) -> DependencyUpdate:
-    """Base's own POMs are resolved again with the patch's dependencies in them, and nothing is compiled."""
+    """Returns the update that fetches a patch's dependencies.
+
+    Base's own POMs are resolved again with the patch's dependencies in them, and nothing is compiled.
+    """
     names, contents = set[str](), dict[str, bytes]()
     for path in filter(change.before.read, filter(change.after.read, change.named("pom.xml"))):
         old, new = (_pom(tree, path) for tree in change.trees)

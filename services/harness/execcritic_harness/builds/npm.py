@@ -26,7 +26,10 @@ _INSTALLS = {
 
 
 def update(change: Change) -> DependencyUpdate:
-    """Base's own manifests are installed again, with the patch's names and versions in them."""
+    """Returns the update that installs a patch's packages.
+
+    Base's own manifests are installed again, with the patch's names and versions in them.
+    """
     before, names, contents = change.before, set[str](), dict[str, bytes]()
     root = json.loads(before.text("package.json") or "{}")
     in_workspaces = "workspaces" in root or before.read("pnpm-workspace.yaml")
@@ -77,7 +80,10 @@ def _flat(table: Json, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
 
 
 def _relocked(old: Json, new: Json) -> tuple[Json, set[str]]:
-    """Base's lock file with the patch's versions. npm looks up an entry that has no URL in its registry."""
+    """Returns Base's lock file with the patch's versions.
+
+    npm looks up an entry that has no URL in its registry.
+    """
     was, now, names = old.get("packages", {}), new.get("packages", {}), set()
     packages = {key: entry for key, entry in was.items() if key in now or "node_modules/" not in key}
     for key, entry in now.items():

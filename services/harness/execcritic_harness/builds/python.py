@@ -23,7 +23,7 @@ _CONSTRAINT = "-c "
 
 
 def build_update(change: Change) -> DependencyUpdate:
-    """For what the projects now need in order to be built."""
+    """Returns the update for what the projects now need in order to be built."""
     environment, update = change.environment, DependencyUpdate()
     for number, project in enumerate(environment.projects):
         before, after = (set(backends.build_system(project, tree)["requires"]) for tree in change.trees)
@@ -36,7 +36,10 @@ def build_update(change: Change) -> DependencyUpdate:
 
 
 def update(change: Change, built: Mapping[str, Sequence[str]]) -> DependencyUpdate:
-    """`built` has what each project requires, by the metadata of its rebuild."""
+    """Returns the update that installs a patch's requirements.
+
+    `built` has what each project requires, by the metadata of its rebuild.
+    """
     environment, recipe, projects = change.environment, change.environment.recipe, change.environment.projects
     before = _declared(change.before, (line for one in projects for line in one.requires))
     after = _declared(change.after, (line for one in projects for line in built.get(one.name, one.requires)))
@@ -71,7 +74,7 @@ def _own_names(change: Change) -> list[str]:
 
 
 def _declared(tree: PatchedTree, metadata: Iterable[str]) -> set[str]:
-    """The lines that the task's install takes in, each requirement in one spelling."""
+    """Returns the lines that the task's install takes in, each requirement in one spelling."""
     environment, table = tree.environment, tree.toml("pyproject.toml")
     project, groups = table.get("project", {}), [("", list(_listed(tree)))]
     groups += [("".join(_EXTRA.findall(line)[:1]), [_EXTRA.sub('os_name != ""', line)]) for line in metadata]
@@ -87,14 +90,14 @@ def _declared(tree: PatchedTree, metadata: Iterable[str]) -> set[str]:
 
 
 def _is_installed(group: str, environment: Environment) -> bool:
-    """An image's install is not known, but it serves the tests."""
+    """Whether the task's install takes it in. An image's install is not known, but it serves the tests."""
     if not (install := environment.recipe.install):
         return group in ("test", "tests", "testing")
     return bool(re.search(rf"(\[|,|--extra[= ]|--group[= ]){re.escape(group)}(?![\w-])", install))
 
 
 def _listed(tree: PatchedTree) -> Iterator[str]:
-    """The lines of the requirements files that the install names, and of those that they include."""
+    """Finds the lines of the requirements files that the install names, and of those that they include."""
     # Where no install was given, a new requirements.txt would be inferred.
     environment = tree.environment
     named = _INCLUDE.findall(
@@ -112,7 +115,10 @@ def _listed(tree: PatchedTree) -> Iterator[str]:
 
 
 def _parsed(line: str) -> Requirement | None:
-    """None unless it is a name with versions. Installers take a name that ends like an archive for a file."""
+    """Parses a requirement.
+
+    None unless it is a name with versions. Installers take a name that ends like an archive for a file.
+    """
     try:
         requirement = Requirement(line.removeprefix(_CONSTRAINT))
     except InvalidRequirement:

@@ -88,14 +88,14 @@ def _feeds(project: PythonProject, path: str) -> bool:
 
 
 def _own_steps(install: str) -> list[str]:
-    """The steps of the task's install that build. The rest fetch, or cannot be made twice."""
+    """Returns the steps of the task's install that build. The rest fetch, or cannot be made twice."""
     steps = [step.strip() for step in re.split(r"&&|;|\n", install.replace("\\\n", ""))]
     kept = [step for step in steps if _BUILD_STEP.match(step) or _CONTEXT_STEP.match(step)]
     return ["\n".join(kept)] if any(map(_BUILD_STEP.match, kept)) else []
 
 
 def _node_steps(tree: PatchedTree) -> Iterator[str]:
-    """What `npm install` runs of the project's own."""
+    """Yields what `npm install` runs of the project's own."""
     if toolchains.NODE in tree.environment.toolchains and (manifest := tree.text("package.json")):
         scripts = json.loads(manifest).get("scripts", {})
         if tree.read("binding.gyp") and not {"preinstall", "install"} & scripts.keys():

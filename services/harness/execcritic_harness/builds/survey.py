@@ -42,7 +42,7 @@ wait"""
 
 
 def _fetching_requirements(environment: Environment, project: PythonProject, seconds: int) -> SandboxJob:
-    """A backend can ask for more than the project lists."""
+    """Returns a job that fetches a project's build requirements, and those that its backend adds."""
     tree = PatchedTree(environment, {})
     listed = "".join(f"{line}\n" for line in backends.build_system(project, tree)["requires"])
     script = f"""{backends.install_requirements(environment, project, f"{EXCHANGE}/listed")} || exit

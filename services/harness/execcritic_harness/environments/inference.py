@@ -78,7 +78,7 @@ def _named_in(manifest: Path, runners: Sequence[str]) -> str:
 
 
 def _for_tests(names: Collection[str]) -> Sequence[str]:
-    """The names that hold what tests need. `dev` can be far larger, so it is the last resort."""
+    """Picks the names that hold what tests need. `dev` can be far larger, so it is the last resort."""
     return [name for name in _TEST_NAMES if name in names] or [name for name in ("dev",) if name in names]
 
 

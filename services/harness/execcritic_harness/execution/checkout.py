@@ -139,7 +139,7 @@ class Checkout:
         return f"{_DIFF} {self.environment.tree} $tree > {EXCHANGE}/whole"
 
     async def _touched(self) -> set[str] | None:
-        """Where git must look. None for everywhere."""
+        """Returns the paths where git must look, or None for everywhere."""
         if self._named is not None:
             now = await self.workspace.touched()
             self._named |= now or set()
@@ -153,7 +153,7 @@ class Checkout:
         return self._named
 
     async def patch(self) -> bytes:
-        """From Base to what was last applied or recorded."""
+        """Returns the patch from Base to what was last applied or recorded."""
         if self._tree == self.environment.tree:
             return b""
         if len(self._whole) not in range(1, MAX_PATCH_BYTES + 1):
@@ -161,7 +161,7 @@ class Checkout:
         return self._whole
 
     async def versions(self, path: str) -> tuple[bytes | None, bytes | None]:
-        """A file's bytes in Base and now: empty where it is absent, None where it is too large."""
+        """Returns a file's bytes in Base and now: empty where it is absent, None where it is too large."""
         script = "; ".join(
             f"git cat-file blob {shlex.quote(f'{tree}:{path}')} > {EXCHANGE}/{name}"
             for name, tree in (("before", self.environment.tree), ("after", self._tree))

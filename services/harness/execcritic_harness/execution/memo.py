@@ -22,7 +22,10 @@ class Memo:
         work: Callable[[], Coroutine[None, None, T]],
         keep: Callable[[T], bool] = lambda result: True,
     ) -> T:
-        """A failure goes to those who wait for it, and is not kept. Work that no one waits for is stopped."""
+        """Runs the work once for a key, and gives every caller its result.
+
+        A failure goes to those who wait for it, and is not kept. Work that no one waits for is stopped.
+        """
         task: asyncio.Task[T] = self._tasks.pop(key) if key in self._tasks else asyncio.create_task(work())
         self._tasks[key] = task
         if len(self._tasks) > self._size:

@@ -94,7 +94,10 @@ class Protection:
         return list(dict.fromkeys(found))
 
     def _holds_tests(self, folder: PurePosixPath) -> bool:
-        """`django/test` and `numpy/testing` are source, so below the top those names need test files."""
+        """Whether a folder holds tests.
+
+        `django/test` and `numpy/testing` are source, so below the top those names need test files.
+        """
         if any(map(folder.match, self._layout.test_folders)):
             return True
         if folder.name not in ("test", "testing"):
@@ -119,7 +122,7 @@ def matches(path: str, globs: Sequence[str]) -> bool:
 
 
 def _read(reader: Section, content: bytes | None) -> object:
-    """A file that cannot be parsed stands for itself."""
+    """Returns the runner's part of a configuration file. A file that cannot be parsed stands for itself."""
     try:
         return reader(content.decode("utf-8-sig")) if content is not None else object()
     except _UNREADABLE:

@@ -56,7 +56,7 @@ class Oracle:
         return None
 
     async def _least(self, whole: Bundle, others: Sequence[str]) -> Bundle | None:
-        """The bundle without each other file that it can pass on Gold without."""
+        """Returns the bundle without each other file that it can pass on Gold without."""
         if least := await self._passing(whole, others):
             return least
         if not 0 < len(others) <= FILES_TRIED or not (least := await self._passing(whole, ())):
@@ -77,7 +77,7 @@ class Oracle:
         )
 
     async def _versions(self) -> dict[str, tuple[bytes, bytes]]:
-        """Each code file of the hidden tests, on Base and with them."""
+        """Returns each code file of the hidden tests, on Base and with them."""
         patch, is_code = await self._hidden.patch(), self._environment.runner.layout.is_code
         async with self._executor.fresh(self._environment) as checkout:
             await checkout.apply([patch])

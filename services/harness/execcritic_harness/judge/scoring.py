@@ -61,7 +61,7 @@ class Scorer:
         return await self._executor.execute(self._environment, patch, bundle.patch, bundle.command, seconds)
 
     async def _comment_only(self) -> bytes:
-        """A patch that touches the files that Gold changes, and changes no behaviour."""
+        """Makes a patch that touches the files that Gold changes, and changes no behaviour."""
         layout = self._environment.runner.layout
         script = "\n".join(
             f"[ -f {path} ] && printf '\\n%s\\n' {shlex.quote(layout.comment_in(name))} >> {path}"
@@ -73,7 +73,7 @@ class Scorer:
             return await checkout.record()
 
     async def chosen(self, candidates: Sequence[Candidate]) -> list[tuple[bytes, bool]]:
-        """A fixed few, as even between right and wrong as can be, without Gold, copies or misfits."""
+        """Picks a fixed few, as even between right and wrong as can be, without Gold, copies or misfits."""
         limit, seen = self._rules.max_candidates, {self._gold}
         classes: dict[bool, list[tuple[bytes, bool]]] = {True: [], False: []}
         for candidate in sorted(candidates, key=lambda c: hashlib.sha256(c.patch).digest()):

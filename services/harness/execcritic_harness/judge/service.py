@@ -95,7 +95,7 @@ class Judge(JudgeServiceServicer):
                     state = fold(state, last)
 
     async def _oracle(self, spec: EpisodeSpec, oracle: Oracle) -> Bundle | None:
-        """The episodes of a group all ask for the same one, at once."""
+        """Chooses the oracle once for all the episodes of a group."""
         key = (spec.task_sha256, spec.answers_sha256, spec.seed, spec.rules.test_seconds)
         return await self._oracles.once(key, lambda: oracle.choose(spec.seed))
 

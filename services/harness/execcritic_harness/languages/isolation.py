@@ -40,7 +40,10 @@ Edit = tuple[int, int, bytes]
 
 
 def isolate(path: str, old: bytes, new: bytes, case: Case) -> Isolated:
-    """Tests that Base already has stay, since every agent can read them. The caller must run the result."""
+    """Cuts a file's new tests down to one.
+
+    Tests that Base already has stay, since every agent can read them. The caller must run the result.
+    """
     if path.endswith(".py"):
         try:
             return _python(old, new, case)
@@ -89,7 +92,7 @@ def _python(old: bytes, new: bytes, case: Case) -> Isolated:
 
 
 def _other_cases(decorators: list[ast.expr], case: Case, text: bytes, starts: list[int]) -> Iterator[Edit]:
-    """Of one `parametrize` whose cases are written out in it."""
+    """Yields edits that cut the other cases of one `parametrize` whose cases are written out in it."""
 
     def span(node: ast.expr) -> tuple[int, int]:
         return starts[node.lineno - 1] + node.col_offset, starts[(node.end_lineno or 0) - 1] + (
@@ -104,7 +107,7 @@ def _other_cases(decorators: list[ast.expr], case: Case, text: bytes, starts: li
 
 
 def _blocks(text: bytes) -> Iterator[tuple[int, int, int]]:
-    """Where each test starts with its annotations, where it starts itself, and where it ends."""
+    """Yields where each test starts with its annotations, where it starts itself, and where it ends."""
     lines = io.BytesIO(text).readlines()
     starts, taken = [0, *accumulate(map(len, lines))], 0
     for first, line in enumerate(lines):
@@ -140,7 +143,7 @@ def _is_named(block: bytes, test_id: str) -> bool:
 
 
 def _blank_imports(text: bytes) -> bytes:
-    """Go refuses an import that nothing uses."""
+    """Makes unused imports blank, because Go refuses them."""
 
     def blanked(line: re.Match[bytes]) -> bytes:
         name = (line[2] or line[3].removeprefix(b"go-")).strip()

@@ -112,7 +112,7 @@ def _pom(text: str) -> object:
 
 
 def _cmake(text: str) -> object:
-    """The commands that speak of tests."""
+    """Returns the commands that speak of tests."""
     commands = re.findall(r"\w+\s*\([^()]*\)", re.sub(r"#.*", "", text))
     return [
         command.split() for command in commands if re.search(r"(?<![a-z])[cg]?test", command, re.IGNORECASE)

@@ -35,14 +35,14 @@ def tests_of(file: bytes) -> list[bytes]:
 
 
 def source_of(file: bytes) -> list[bytes]:
-    """Its other lines that are not blank."""
+    """Returns a file's lines that are neither tests nor blank."""
     edges = [0, *(edge for span in _test_spans(file, _parse(file), 0) for edge in span), len(file)]
     kept = b"".join(file[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     return [line.strip() for line in kept.splitlines() if line.strip()]
 
 
 def join(source: bytes, tests: bytes) -> bytes:
-    """The first version's source with the second version's tests."""
+    """Returns the first version's source with the second version's tests."""
     pieces, position = [], 0
     for start, end, text in sorted(
         _edits(source, _parse(source), tests, _parse(tests), 0), key=lambda e: e[:2]

@@ -81,7 +81,10 @@ def feedback(execution: Execution, frozen: BundleGated, is_test: Callable[[str],
 
 
 def regressions(execution: Execution, broken: Sequence[str], limit: int) -> str:
-    """These tests are in the agent's workspace, so their frames are shown too."""
+    """Describes the existing tests that a patch broke.
+
+    These tests are in the agent's workspace, so their frames are shown too.
+    """
     listed = BundleGated(bundle=Bundle(test_nodes=broken[:_BROKEN_SHOWN]))
     more = f"\n\nAnd {len(broken) - _BROKEN_SHOWN} more in the same file." * (len(broken) > _BROKEN_SHOWN)
     return feedback(execution, listed, lambda path: False, limit - len(more)) + more

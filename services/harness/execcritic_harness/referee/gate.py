@@ -95,7 +95,10 @@ class Gate:
         return None
 
     async def _brought(self, bundle: pb.Bundle, run: Execution) -> list[str]:
-        """The tests that a patch adds, or whose result it changes. If there are none, all that ran."""
+        """Returns the tests that a patch adds, or whose result it changes.
+
+        If there are none, all that ran.
+        """
         recipe = self._environment.recipe
         runner, command = self._environment.runner, bundle.command
         if runner.by_file:

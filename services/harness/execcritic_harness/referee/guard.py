@@ -51,7 +51,10 @@ class RegressionGuard:
         return passing, await self._breakage(command, patch, passing) if passing else None
 
     async def _commands(self, patch: bytes) -> dict[str, list[str]]:
-        """Each file runs alone, so that one that cannot load or end on Base does not spoil the others."""
+        """Returns the commands to run, each with its test files.
+
+        Each file runs alone, so that one that cannot load or end on Base does not spoil the others.
+        """
         recipe, base = self._environment.recipe, self._environment.image.repo
         commands: defaultdict[str, list[str]] = defaultdict(list)
         near = await asyncio.to_thread(nearest, base, patch, self._runnable, self._rules.guard_files)
@@ -64,7 +67,7 @@ class RegressionGuard:
         return bool(self._runner.of_files([path])) and self._protection.is_test(path)
 
     async def _breakage(self, command: str, patch: bytes, passing: list[str]) -> Breakage | None:
-        """A test counts as broken once it has passed twice on Base and failed twice with the patch."""
+        """Finds the tests that pass twice on Base and fail twice with the patch."""
         for attempt in range(2):
             steady = set(await self._passing(command, attempt) or ())
             run = await self._execute(command, patch, attempt)
@@ -74,7 +77,9 @@ class RegressionGuard:
         return run, passing
 
     async def _passing(self, command: str, attempt: int = 0) -> list[str] | None:
-        """None if the run on Base does not reach its end, or loads nothing."""
+        """Returns the tests that pass on Base, or None if the run on Base does not reach its end, or loads
+        nothing.
+        """
         if (command, attempt) not in self._on_base:
             run = await self._execute(command, b"", attempt)
             passing = [name for name in run.report.ids if run.report.status(name) == "passed"]

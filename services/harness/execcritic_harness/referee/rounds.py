@@ -29,7 +29,7 @@ _MINORITY = (
 async def check_supplied(
     executor: Executor, environment: Environment, state: State, guard: RegressionGuard
 ) -> RoundChecked:
-    """Of several contenders, the best."""
+    """Checks a supplied patch. Of several contenders, it checks all and returns the best."""
     started = time.monotonic()
     known: dict[bytes, RoundChecked] = {}
     made = []
@@ -58,7 +58,10 @@ async def check_supplied(
 async def check_workspace(
     executor: Executor, checkout: Checkout, state: State, guard: RegressionGuard
 ) -> RoundChecked:
-    """A dispute ends the seat, unless most checks pass its patch, so that only the rest are in dispute."""
+    """Checks the patch in the repair agent's workspace.
+
+    A dispute ends the seat, unless most checks pass its patch, so that only the rest are in dispute.
+    """
     assert state.repair
     disputes = checks.disputes(state, state.repair)
     if disputes and checks.needed_in(state, RoundChecked(by_majority=True)) == len(state.frozen):
@@ -131,7 +134,10 @@ async def _run(
 
 
 def _instead_of_results(checked: RoundChecked, runs: Sequence[Execution]) -> str:
-    """A flagged patch gets no message, since any could carry a test's text."""
+    """Returns what the agent is told of a flagged or unbuilt patch.
+
+    A flagged patch gets no message, since any could carry a test's text.
+    """
     if checked.flags:
         what = " ".join(cheating.EXPLANATIONS.get(flag, "") for flag in checked.flags)
         return f"{what} That counts as a failure, whatever the tests say. Remove it, and fix the bug itself."

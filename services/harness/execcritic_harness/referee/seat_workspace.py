@@ -39,7 +39,10 @@ class SeatWorkspace:
         """The turn that was last undone, which told the agent as much."""
 
     async def checkout(self, seat: Seat) -> Checkout:
-        """The workspace as the log has it. It is rebuilt after a restart, a lost race or a lost sandbox."""
+        """Returns the workspace as the log has it.
+
+        It is rebuilt after a restart, a lost race or a lost sandbox.
+        """
         if self._checkout is None or self._changes != seat.changes:
             await self.close()
             self._checkout = self._executor.open(self._environment)
@@ -49,7 +52,10 @@ class SeatWorkspace:
         return self._checkout
 
     async def _replay(self, changes: Sequence[bytes]) -> None:
-        """Together they can exceed a limit. One that fails alone is the agent's to make again."""
+        """Applies the recorded changes.
+
+        Together they can exceed a limit. One that fails alone is the agent's to make again.
+        """
         assert self._checkout
         try:
             await self._checkout.apply(changes)

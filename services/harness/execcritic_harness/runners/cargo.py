@@ -110,7 +110,7 @@ class Cargo(BuiltIn):
         return Report(records or build_errors(outcome.output), complete, run.canary)
 
     def of_files(self, paths: Sequence[str]) -> list[str]:
-        """Only a file directly in `tests/` is known to be a target of its own."""
+        """Selects the files' targets. Only a file directly in `tests/` is known to be a target of its own."""
         targets = [re.fullmatch(r"(?:(?!src/)[^/]+/)*tests/([^/]+)\.rs", path) for path in paths]
         return [f"--test={target[1]}" for target in targets if target] if all(targets) else []
 

@@ -112,7 +112,7 @@ def _gtest(case: Element) -> Record:
 
 
 def _plain(entry: Element) -> Record:
-    """A program whose exit code is its result."""
+    """Makes the record of a program whose exit code is its result."""
     record = Record(id=entry.get("name", ""), status=junit.status_of(entry))
     if record.status == "failed":
         output = re.sub(r"Assertion `.*' failed", "Assertion failed", entry.findtext("system-out", ""))

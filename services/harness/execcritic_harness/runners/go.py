@@ -86,7 +86,7 @@ class Go(BuiltIn):
     def of_hidden(
         self, names: Sequence[str], paths: Sequence[str], exists: Callable[[str], bool]
     ) -> list[str]:
-        """The lists name no packages, so every package is asked for those names."""
+        """Asks every package for the listed names, because the lists name no packages."""
         tops = sorted({top[0] for name in names if (top := re.search(r"\b(Test|Example|Fuzz)\w*", name))})
         return ["./...", *(["-run", f"^({'|'.join(tops)})$"] if 0 < len(tops) <= 500 else [])]
 

@@ -89,7 +89,10 @@ class _JavaScript(BuiltIn):
         return list(dict.fromkeys(listed)) if all(listed) else []
 
     def find(self, name: str, report: Report) -> Sequence[Record]:
-        """A log's parser trims titles, loses outer groups, and counts a path from a package or from `/`."""
+        """Matches a listed name loosely.
+
+        A log's parser trims titles, loses outer groups, and counts a path from a package or from `/`.
+        """
         path, titles = _parts(name)
         wanted, found = " ".join(" ".join(titles).split()), dict[bool, list[Record]]()
         for test_id in report.ending_like(titles[-1]):
@@ -103,7 +106,7 @@ class _JavaScript(BuiltIn):
         return found.get(True) or found.get(False, [])
 
     def is_debris(self, name: str, gold: Report, exists: Callable[[str], bool]) -> bool:
-        """A name in a file that ran is a line of its output, or a title that was cut."""
+        """Whether a name is in a file that ran, and so is a line of its output or a title that was cut."""
         path = _parts(name)[0]
         ran = (_parts(test_id)[0] for test_id in gold.ids)
         in_file = path and any(f"/{own}".endswith(f"/{path}") or path.endswith(f"/{own}") for own in ran)
@@ -133,13 +136,13 @@ class Vitest(_JavaScript):
 
 
 def _parts(name: str) -> tuple[str, list[str]]:
-    """A test's file, if its name starts with one, and its titles."""
+    """Returns a test's file, if its name starts with one, and its titles."""
     first, *rest = (part.strip() for part in re.split(r" [>|] |(?<=\.[jt]s)::|(?<=\.[jt]sx)::", name))
     return (first, rest) if _SCRIPT.fullmatch(first) and rest else ("", [first, *rest])
 
 
 def _in_repository(path: str, exists: Callable[[str], bool]) -> str:
-    """Of an absolute path, the longest end that is a file here."""
+    """Returns the longest end of an absolute path that is a file here."""
     ends = (path.split("/", n)[-1] for n in range(1, path.count("/") + 1))
     return next(filter(exists, ends), "") if path.startswith("/") else path
 

@@ -17,7 +17,9 @@ _PROBLEMS = ("failure", "error")
 
 
 def collecting(command: str, pattern: str) -> str:
-    """Shell that runs a command, and puts the matching files that it wrote in REPORT, each before a NUL."""
+    """Returns shell that runs a command, and puts the matching files that it wrote in REPORT, each before a
+    NUL.
+    """
     return f"""touch {EXCHANGE}/began; sleep 0.02
 {command}
 status=$?
@@ -82,7 +84,7 @@ def _record(case: Element) -> Record:
 
 
 def _message(trace: str) -> str:
-    """The text before the frames, which can quote the test. Mocha writes its message nowhere else."""
+    """Returns the text before the frames, which can quote the test. Mocha writes its message nowhere else."""
     before = re.split(r"(?m)^(?:\s+at |\s*File \"|Traceback |\S+:\d+)", trace)[0]
     said = re.sub(r"(?m)^[ >]*\d* *[|│].*\n?", "", before).strip()
     # The trace that follows a message starts with it again.

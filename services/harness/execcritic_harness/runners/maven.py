@@ -76,7 +76,7 @@ def _classes(paths: Sequence[str]) -> list[str]:
 
 
 def _plant(path: str, name: str) -> str:
-    """Shell that writes the canary's class beside a test, for the JUnit that the test uses."""
+    """Returns shell that writes the canary's class beside a test, for the JUnit that the test uses."""
     test, canary = shlex.quote(f"./{path}"), shlex.quote(f"./{PurePosixPath(path).with_name(name)}.java")
     script = ""
     for imported, parent, annotation, asserts in _JUNITS:
@@ -110,7 +110,7 @@ def _record(case: Element, base: Path) -> Record:
 
 @functools.lru_cache(maxsize=4096)
 def _source(base: Path, kind: str) -> str | None:
-    """A class's file, if it is in Base's own source."""
+    """Finds a class's file, if it is in Base's own source."""
     relative = f"src/main/java/{kind.partition('$')[0].replace('.', '/')}.java"
     found = next((path for depth in range(3) for path in base.glob("*/" * depth + relative)), None)
     return f"{REPO}/{found.relative_to(base)}" if found else None

@@ -26,7 +26,7 @@ _EXPLANATION = re.compile(r"(?m)^ *\+ +(where|and) .*\n?")
 
 
 def dotted(test_id: str) -> str:
-    """`test_x (module.Class)` and `test_x (module.Class.test_x)` both become `module.Class.test_x`."""
+    """Turns `test_x (module.Class)` and `test_x (module.Class.test_x)` into `module.Class.test_x`."""
     if match := _UNITTEST_NAME.fullmatch(test_id):
         name, owner = match.groups()
         return owner if owner.endswith(f".{name}") else f"{owner}.{name}"
@@ -65,7 +65,10 @@ class _Python(BuiltIn):
         return Launch(script, env, {**_REPORTERS, "plan.json": json.dumps(plan).encode()})
 
     def read(self, data: bytes, outcome: Outcome, run: Invocation) -> Report:
-        """The reporter ends with a keyed hash of all that it wrote, so an edited report is not complete."""
+        """Parses the reporter's lines.
+
+        The reporter ends with a keyed hash of all that it wrote, so an edited report is not complete.
+        """
         body, sealed, rest = (b"\n" + data).rpartition(b"\n" + _SEAL)
         body = (body + b"\n")[1:] if sealed else data
         complete = bool(sealed) and rest[:64] == hmac.digest(run.key.encode(), body, "sha256").hex().encode()
@@ -108,13 +111,13 @@ class Pytest(_Python):
         return [test_id]
 
     def find(self, name: str, report: Report) -> Sequence[Record]:
-        """SWE-bench cuts a parameter that is an absolute path down to its last part."""
+        """Finds a test whose parameter is an absolute path, which SWE-bench cuts down to its last part."""
         test, _, last = name.partition("[/")
         cases = report.records(test) if last else ()
         return [r for r in cases if "[/" in r.id and r.id.partition(" ")[0].endswith(f"/{last}")]
 
     def is_debris(self, name: str, gold: Report, exists: Callable[[str], bool]) -> bool:
-        """A run that a test starts prints ids too, of files that the repository never holds."""
+        """Whether a name is of no file here. A run that a test starts prints ids too."""
         path, separator, _ = name.partition("::")
         return not exists(path) if separator else not (re.fullmatch(r"test\w*", name) or exists(name))
 
@@ -138,7 +141,7 @@ class Unittest(_Python):
         return [dotted(test_id)]
 
     def is_debris(self, name: str, gold: Report, exists: Callable[[str], bool]) -> bool:
-        """Whatever a test prints before its result is taken for its name."""
+        """Whether a name is not a test's, but what one printed before its result."""
         return not (_UNITTEST_NAME.fullmatch(name) or re.fullmatch(r"[\w.]+\.test\w*", name))
 
     def of_hidden(

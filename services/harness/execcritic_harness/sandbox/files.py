@@ -29,7 +29,10 @@ def _walk(root: Path, unlock: bool, skip: str = "") -> Iterator[tuple[str, os.st
 
 
 def disk_bytes(roots: Iterable[Path], unlock: bool = False) -> int:
-    """`unlock` gives the owner back access to everything, and is safe only while nothing runs inside."""
+    """Measures the disk that some folders take.
+
+    `unlock` gives the owner back access to everything, and is safe only while nothing runs inside.
+    """
     try:
         return sum(max(info.st_blocks * 512, _BLOCK_BYTES) for r in roots for _, info in _walk(r, unlock))
     except OSError as error:
@@ -39,14 +42,16 @@ def disk_bytes(roots: Iterable[Path], unlock: bool = False) -> int:
 
 
 def fingerprint(root: Path) -> str:
-    """Without the workspace's `.git`, which is in no patch and which even `git status` writes."""
+    """Hashes the names, sizes and times of a folder's files, without the workspace's `.git`, which is in no
+    patch and which even `git status` writes.
+    """
     walked = _walk(root, unlock=False, skip=f"{root}/.git")
     entries = sorted((path, info.st_ctime_ns, info.st_size) for path, info in walked)
     return hashlib.sha256(ascii(entries[1:]).encode()).hexdigest()
 
 
 def touched(upper: Path, lower: Path) -> set[str] | None:
-    """All but the folders in an overlay's upper layer. None if one of them hides a folder below."""
+    """Lists all but the folders in an overlay's upper layer. None if one of them hides a folder below."""
     found = set()
     for path, info in _walk(upper, unlock=False, skip=f"{upper}/.git"):
         name = path[len(str(upper)) + 1 :]
@@ -63,7 +68,7 @@ def touched(upper: Path, lower: Path) -> set[str] | None:
 
 
 def read_plain(path: Path, limit: int) -> bytes | None:
-    """None unless it is a plain file of at most `limit` bytes."""
+    """Reads a file, or returns None unless it is a plain file of at most `limit` bytes."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
         info = path.lstat()
         if stat.S_ISREG(info.st_mode) and info.st_size <= limit:

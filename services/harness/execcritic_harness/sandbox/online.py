@@ -28,12 +28,12 @@ _WORD = re.compile(r"\w{0,7}|[a-z]{1,20}\d{0,4}|([A-Z][a-z]{2,15}){1,4}\d{0,4}|\
 
 
 def certificates() -> dict[str, str]:
-    """The host's file behind each path inside."""
+    """Returns the host's file behind each path inside."""
     return {_inside(name): os.environ[name] for name in _named_files()}
 
 
 def private_indexes() -> list[str]:
-    """The configured indexes whose URL could hold a credential."""
+    """Returns the configured indexes whose URL could hold a credential."""
     urls = (url for name in _INDEX_VARIABLES for url in _URL.findall(os.environ.get(name, "")))
     return [
         url
@@ -43,7 +43,10 @@ def private_indexes() -> list[str]:
 
 
 def variables(relayed: Mapping[str, str] | None = None) -> dict[str, str]:
-    """`relayed` has another URL for each private index. Without it, one with a credential is left out."""
+    """Returns the variables that lead a build to the package indexes.
+
+    `relayed` has another URL for each private index. Without it, one with a credential is left out.
+    """
     env = {"UV_NO_CONFIG": "1", "UV_LINK_MODE": "copy", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     env |= {name: _inside(name) for name in _named_files()}
     for name in (*_INDEX_VARIABLES, *_OTHER_VARIABLES):

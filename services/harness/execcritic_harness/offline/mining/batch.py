@@ -120,5 +120,5 @@ def _write_dropped(path: Path, commits: Sequence[Commit], outcomes: Outcomes) ->
 
 
 def _cell(text: str) -> str:
-    """A spreadsheet must not take it for a formula."""
+    """Escapes a text so that no spreadsheet takes it for a formula."""
     return "'" * text.startswith(("=", "+", "-", "@", "\t")) + printable(text)

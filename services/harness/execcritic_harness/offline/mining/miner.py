@@ -110,7 +110,10 @@ class Miner:
         return {**row, "environment": environment, **found}
 
     async def _labelled(self, commit: Commit, row: Row) -> Row:
-        """A part of Gold that the hidden tests accept is not thereby right, so it gets no label."""
+        """Adds labelled candidate patches to a row.
+
+        A part of Gold that the hidden tests accept is not thereby right, so it gets no label.
+        """
         task, labels = TaskRow(**row), self._recall(commit, "labels")
         wanted = dict.fromkeys(
             islice(parts_of(task.patch), self._plan.parts), ("part_of_gold", "part of Gold")

@@ -26,7 +26,7 @@ _TRAILER = re.compile(r"(?im)^([a-z-]+-by|change-id):.*\n?")
 def statement(
     commit: Commit, merged: Sequence[Commit], tickets: Mapping[str, TrackerIssue]
 ) -> dict[str, Any]:
-    """The keys of a task's row that hold its issue, and say where that came from."""
+    """Returns the keys of a task's row that hold its issue, and say where that came from."""
     messages = [commit.message, *(one.message for one in merged)]
     cited = list(_cited("\n".join(messages), tickets))
     cited += [
@@ -51,7 +51,7 @@ def statement(
 
 
 def _cited(text: str, tickets: Mapping[str, TrackerIssue]) -> Iterator[tuple[TrackerIssue, bool]]:
-    """Each ticket that a text cites, and whether it claims to close it."""
+    """Yields each ticket that a text cites, and whether it claims to close it."""
     closes, end = False, 0
     for match in _CITATION.finditer(text):
         listed = re.fullmatch(r" *(,|,? *and)? *", text[end : match.start()])
@@ -63,7 +63,7 @@ def _cited(text: str, tickets: Mapping[str, TrackerIssue]) -> Iterator[tuple[Tra
 
 
 def _same_project(match: re.Match[str], ticket: TrackerIssue) -> bool:
-    """Another project's issue 12 is not ours."""
+    """Whether a citation means this ticket, and not another project's of the same number."""
     if ticket.key[0] not in "#!":
         return True
     named = match["project"] or (match["url"] and "/".join(match["url"].replace("/-/", "/").split("/")[3:-2]))

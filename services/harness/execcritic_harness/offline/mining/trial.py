@@ -76,7 +76,10 @@ class Trial:
         )
 
     async def _on_gold(self, answers: Answers) -> Execution:
-        """One file that is absent or cannot load stops some runners, so it is left out of the targets."""
+        """Runs the tests on Gold.
+
+        One file that is absent or cannot load stops some runners, so it is left out of the targets.
+        """
         run = await self._run_gold(answers)
         if not (run.limit or _passed(run)) and self._runner.by_file and len(answers.test_targets) > 1:
             usable = []

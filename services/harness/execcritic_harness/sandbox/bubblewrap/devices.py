@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from execcritic_harness.sandbox.interface import SandboxError
 
-_GUARD = (
+_READ_ONLY_DEV = (
     *("sh", "-c"),
     'mount -o remount,bind,ro /dev || exit; [ /dev/stdin -ef /dev/null ] && exec </dev/null; exec "$0" "$@"',
 )
@@ -19,7 +19,7 @@ _GUARD = (
 
 
 @dataclass(frozen=True)
-class Way:
+class Launcher:
     before: tuple[str, ...] = ()
     """What starts bubblewrap."""
     null: str = os.devnull
@@ -27,11 +27,14 @@ class Way:
 
 
 @functools.cache
-def way_in() -> Way:
-    """Root's namespace is made once and entered for each job, since making it takes three programs."""
+def launcher() -> Launcher:
+    """Returns how a job enters the namespace in which /dev is read-only.
+
+    Root's namespace is made once and entered for each job, since making it takes three programs.
+    """
     if os.geteuid():
-        return Way()
-    argv = ["unshare", "-Urm", "--propagation", "slave", *_GUARD, "sh", "-c", "echo ready; exec cat"]
+        return Launcher()
+    argv = ["unshare", "-Urm", "--propagation", "slave", *_READ_ONLY_DEV, "sh", "-c", "echo ready; exec cat"]
     pipes = subprocess.PIPE
     with subprocess.Popen(argv, stdin=pipes, stdout=pipes, stderr=subprocess.STDOUT, text=True) as maker:
         assert maker.stdout
@@ -41,4 +44,4 @@ def way_in() -> Way:
         null = os.open(f"/proc/{maker.pid}/root/dev/null", os.O_RDONLY)
     held = f"/proc/{os.getpid()}/fd"
     enter = ("nsenter", "--preserve-credentials", f"--user={held}/{user}", f"--mount={held}/{mount}")
-    return Way(enter, f"{held}/{null}")
+    return Launcher(enter, f"{held}/{null}")

@@ -191,7 +191,7 @@ class Bubblewrap(Sandbox[HostImage]):
         ]
         # Arguments go by file, because the sandbox can read bubblewrap's command line.
         listed = _unnamed_file(stack, "\0".join(arguments) + "\0")
-        before = devices.way_in().before
+        before = devices.launcher().before
         return [*before, str(self._program), "--args", str(listed)], [listed, syscalls, *data_files.values()]
 
 

@@ -24,9 +24,12 @@ async def supervise(
     limits: SandboxSettings,
     writable: Sequence[Path],
 ) -> Outcome:
-    """`status` is the file to which bubblewrap, from outside the sandbox, writes the exit code."""
+    """Runs bubblewrap until it ends or meets a limit.
+
+    `status` is the file to which bubblewrap, from outside the sandbox, writes the exit code.
+    """
     started, output = time.monotonic(), Output()
-    with os.fdopen(os.open(devices.way_in().null, os.O_RDONLY), "rb", 0) as null:
+    with os.fdopen(os.open(devices.launcher().null, os.O_RDONLY), "rb", 0) as null:
         process = await asyncio.create_subprocess_exec(
             *argv,
             stdin=null,
@@ -74,7 +77,7 @@ async def _first_limit(
     limits: SandboxSettings,
     writable: Sequence[Path],
 ) -> str:
-    """What `work` returns, unless the descendants of `pid` meet a limit before that."""
+    """Returns what `work` returns, unless the descendants of `pid` meet a limit before that."""
     watchers = [
         asyncio.create_task(watcher)
         for watcher in (work, _watch_processes(pid, limits), _watch_disk(pid, writable, limits))
@@ -90,7 +93,7 @@ async def _first_limit(
 
 async def _watch_disk(pid: int, writable: Sequence[Path], limits: SandboxSettings) -> str:
     def used() -> int:
-        return files.disk_bytes(writable) + usage.held(usage.family(pid)).disk
+        return files.disk_bytes(writable) + usage.held(usage.descendants(pid)).disk
 
     pause = usage.WATCH_SECONDS
     while True:
@@ -109,6 +112,6 @@ async def _watch_processes(pid: int, limits: SandboxSettings) -> str:
 
 
 def _exceeded(pid: int, limits: SandboxSettings) -> str:
-    if len(family := usage.family(pid)) > limits.processes:
+    if len(processes := usage.descendants(pid)) > limits.processes:
         return "processes"
-    return "memory" if usage.memory_exceeds(family, limits.memory_mb << 20) else ""
+    return "memory" if usage.memory_exceeds(processes, limits.memory_mb << 20) else ""

@@ -15,7 +15,7 @@ import psutil
 
 WATCH_SECONDS = 0.2
 
-_CENSUS = threading.Lock()
+_SCANNING = threading.Lock()
 
 
 class Held(NamedTuple):
@@ -27,10 +27,10 @@ class Held(NamedTuple):
     """In memfds and /dev/shm."""
 
 
-def family(pid: int) -> list[int]:
-    """A process's descendants."""
-    with _CENSUS:
-        children = _census(int(time.monotonic() / WATCH_SECONDS))
+def descendants(pid: int) -> list[int]:
+    """Returns a process's children, their children, and so on."""
+    with _SCANNING:
+        children = _children_by_parent(int(time.monotonic() / WATCH_SECONDS))
     found = list(children.get(pid, ()))
     for member in found:
         found += children.get(member, ())
@@ -60,7 +60,10 @@ def held(pids: Sequence[int]) -> Held:
 
 
 def memory_exceeds(pids: Sequence[int], allowed: int) -> bool:
-    """RSS is quick to read but counts a shared page once for each process, so PSS has the last word."""
+    """Whether the processes use more memory than the limit.
+
+    RSS is quick to read but counts a shared page once for each process, so PSS has the last word.
+    """
     in_files = held(pids).memory
     if sum(map(_rss, pids)) + in_files <= allowed:
         return False
@@ -70,8 +73,8 @@ def memory_exceeds(pids: Sequence[int], allowed: int) -> bool:
 
 
 @functools.lru_cache(maxsize=1)
-def _census(tick: int) -> dict[int, list[int]]:
-    """Our descendants by parent. It reads all of /proc, so the sandboxes share one for each tick."""
+def _children_by_parent(tick: int) -> dict[int, list[int]]:
+    """Lists our descendants by parent. It reads all of /proc, so the sandboxes share one for each tick."""
     children: dict[int, list[int]] = {}
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -90,7 +93,7 @@ def _rss(pid: int) -> int:
 
 
 def _pss(pid: int) -> tuple[int, int]:
-    """In all, and in shared memory."""
+    """Returns a process's proportional set size, in all, and in shared memory."""
     try:
         sizes = dict(re.findall(r"(?m)^(\w+): +(\d+) kB", Path(f"/proc/{pid}/smaps_rollup").read_text()))
     except OSError:

@@ -59,7 +59,7 @@ class DockerEngine:
 
     @_translated()
     def remove_image(self, image: str) -> None:
-        """One that is gone, or that a container still uses, is left."""
+        """Removes an image. One that is gone, or that a container still uses, is left."""
         with contextlib.suppress(APIError):
             self.api.remove_image(image)
 
@@ -70,8 +70,11 @@ class DockerEngine:
 
     @_translated()
     def create(self, image: str, owner: str, limits: SandboxSettings, building: bool) -> "Container":
-        """Its first process only waits, so a container stops by itself if the harness dies. Only a build
-        has the network and Docker's usual capabilities."""
+        """Creates a container.
+
+        Its first process only waits, so a container stops by itself if the harness dies. Only a build has the
+        network and Docker's usual capabilities.
+        """
         host = self.api.create_host_config(
             network_mode="default" if building else "none",
             cap_drop=None if building else ["ALL"],
@@ -140,8 +143,11 @@ class Container:
         return str(self._api.exec_create(self._name, list(argv), user=user, environment=dict(env))["Id"])
 
     def output(self, command: str) -> Iterator[bytes]:
-        """The client's `exec_start` reads the bare socket, and loses what came with the reply's head.
-        Asked for no upgrade, the engine sends the same frames as an ordinary body."""
+        """Starts a command, and yields its output.
+
+        The client's `exec_start` reads the bare socket, and loses what came with the reply's head. Asked for
+        no upgrade, the engine sends the same frames as an ordinary body.
+        """
         url = f"{self._api.base_url}/v{self._api.api_version}/exec/{command}/start"
         attached = {"Detach": False, "Tty": False}
         with _translated(), self._api.post(url, json=attached, stream=True, timeout=_SOCKET_SECONDS) as reply:
@@ -152,7 +158,7 @@ class Container:
 
     @_translated()
     def exit_code(self, command: str) -> int | None:
-        """None while it runs."""
+        """Returns a command's exit code, or None while it runs."""
         state = self._api.exec_inspect(command)
         if not (state["Running"] or state["Pid"]) and state["ExitCode"] in (None, 126, 127, 128):
             raise SandboxError("Docker could not start bash in the container. The image must hold /bin/bash.")

@@ -63,7 +63,7 @@ class KubernetesApi:
         await self._session.close()
 
     async def log_in(self) -> None:
-        """Called again from time to time, because tokens are rotated."""
+        """Reads the credentials. It is called again from time to time, because tokens are rotated."""
         if not (file := self._settings.kubeconfig):
             raise InputError(
                 "the Kubernetes sandbox needs a kubeconfig. "
@@ -99,7 +99,7 @@ class KubernetesApi:
 
     @contextlib.asynccontextmanager
     async def watch(self, pod: str) -> AsyncIterator[AsyncIterator[Json]]:
-        """The pod as it is, and then each change, until the server ends the watch."""
+        """Yields the pod as it is, and then each change, until the server ends the watch."""
         query = {"watch": "true", "fieldSelector": f"metadata.name={pod}", "timeoutSeconds": "30"}
         timeout = aiohttp.ClientTimeout(total=REQUEST_SECONDS)
         async with self._sent("GET", "pods", query, timeout=timeout) as response:
@@ -107,7 +107,10 @@ class KubernetesApi:
 
     @contextlib.asynccontextmanager
     async def execute(self, pod: str, argv: Sequence[str]) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-        """A message's first byte is its channel: input, output, errors, and the command's status."""
+        """Starts a command in a pod, over a WebSocket.
+
+        A message's first byte is its channel: input, output, errors, and the command's status.
+        """
         query = [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
         query += [("container", "sandbox"), *(("command", word) for word in argv)]
         with _translated():

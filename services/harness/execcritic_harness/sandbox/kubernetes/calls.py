@@ -34,8 +34,11 @@ class FailedError(SandboxError):
 async def call(
     pod: Pod, script: str, files: Files, seconds: float, result: IO[bytes], inherit: bool = False
 ) -> Output:
-    """The script starts in a folder that holds `files`. What it writes to descriptor 5 goes to `result`.
-    With `inherit` it has the image's variables, which are safe only until a job of an agent's has run."""
+    """Runs a script of ours in a pod.
+
+    The script starts in a folder that holds `files`. What it writes to descriptor 5 goes to `result`. With
+    `inherit` it has the image's variables, which are safe only until a job of an agent's has run.
+    """
     given = {"main": script.encode(errors="surrogateescape"), **files}
     streams = {name: io.BytesIO(data) if isinstance(data, bytes) else data for name, data in given.items()}
     headers = {name: _header(name, stream) for name, stream in streams.items()}
@@ -70,7 +73,7 @@ async def call(
 
 
 async def _send(socket: aiohttp.ClientWebSocketResponse, pieces: Iterator[bytes]) -> None:
-    """If the script stops reading, its status says why."""
+    """Sends the script its input. If the script stops reading, its status says why."""
     with contextlib.suppress(aiohttp.ClientError, ConnectionError):
         message = bytearray([_INPUT])
         for piece in pieces:
@@ -93,7 +96,7 @@ def _padding(header: tarfile.TarInfo) -> int:
 
 
 def _tar(headers: Mapping[str, tarfile.TarInfo], streams: Mapping[str, IO[bytes]]) -> Iterator[bytes]:
-    """Piece by piece, because a layer can be large."""
+    """Yields a tar of the files piece by piece, because a layer can be large."""
     for name, header in headers.items():
         yield header.tobuf()
         while piece := streams[name].read(_PIECE_BYTES):

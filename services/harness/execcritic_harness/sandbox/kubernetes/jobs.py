@@ -41,7 +41,7 @@ async def run_as_agent(pod: Pod, job: SandboxJob, image: Image, base_kb: int) ->
 
 
 async def run_as_root(pod: Pod, job: SandboxJob) -> Outcome:
-    """For a build, with the image's own variables."""
+    """Runs a job for a build, with the image's own variables."""
     script = f"{exports({**online.variables(), **job.env})}; unset ${{!KUBERNETES_@}}\n{job.script}"
     started = time.monotonic()
     try:

@@ -50,13 +50,13 @@ class Pod:
             ) from None
 
     async def remove(self) -> None:
-        """What cannot be deleted now is left to the sweep."""
+        """Deletes the pod. What cannot be deleted now is left to the sweep."""
         self._lease.wanted.discard(self.name)
         with contextlib.suppress(SandboxError):
             await self.api.delete(f"pods/{self.name}")
 
     async def fatal_limit(self, lost: SandboxError) -> str:
-        """The limit of its own for which the pod was killed. Any other loss is raised."""
+        """Returns the limit of its own for which the pod was killed. Any other loss is raised."""
         for _ in range(2 * POSTMORTEM_SECONDS):
             pod = await self.api.request("GET", f"pods/{self.name}")
             status, ended = pod["status"], _state(pod).get("terminated", {})

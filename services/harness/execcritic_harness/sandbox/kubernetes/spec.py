@@ -16,7 +16,10 @@ _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT")
 
 
 def pod_spec(name: str, owner: str, image: str, limits: SandboxSettings, base_mb: int | None) -> Json:
-    """`base_mb` is the disk that a workspace takes before its first job. A build has None."""
+    """Returns a pod's manifest.
+
+    `base_mb` is the disk that a workspace takes before its first job. A build has None.
+    """
     settings, building = limits.kubernetes, base_mb is None
     memory_mb = min(settings.memory_request_mb or limits.memory_mb, limits.memory_mb)
     container = {
