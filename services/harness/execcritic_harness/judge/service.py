@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import grpc
 
-from execcritic.bus.dispatcher import Dispatcher, Inbox
+from execcritic.bus.dispatcher import Dispatcher
+from execcritic.bus.inbox import Inbox
 from execcritic.bus.spans import note_arrival
 from execcritic.bus.steps import Steps
 from execcritic.bus.table import Table
