@@ -47,6 +47,6 @@ def make_own_folders(settings: Settings) -> None:
 
 
 def _withheld(folder: Path) -> int:
-    """The permission bits that a folder, and what is made in it, must not have."""
+    """Returns the permission bits that a folder, and what is made in it, must not have."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     return stat.S_IRWXO if nearest.stat().st_mode & stat.S_ISGID else stat.S_IRWXO | stat.S_IRWXG

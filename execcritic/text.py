@@ -6,7 +6,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 
 def clip(text: str, limit: int) -> str:
-    """At most `limit` characters: the start and the end, with a note in place of the middle."""
+    """Keeps at most `limit` characters: the start and the end, with a note in place of the middle."""
     if len(text) <= limit:
         return text
     note = "\n[... cut ...]\n"
@@ -15,7 +15,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def encodable(text: str) -> str:
-    """JSON can carry lone surrogates, and protobuf cannot."""
+    """Replaces lone surrogates, which JSON can carry and protobuf cannot."""
     return text.encode(errors="replace").decode()
 
 

@@ -59,7 +59,10 @@ def audit(login: Callable[[str], KafkaSettings]) -> list[Probe]:
 
 
 def _outcome(attempt: Callable[[], None]) -> str:
-    """A new broker has no group coordinator until one has been asked for, so it is given time."""
+    """Tries an action.
+
+    A new broker has no group coordinator until one has been asked for, so it is given time.
+    """
     deadline = time.monotonic() + 2 * PROBE_SECONDS
     while True:
         try:

@@ -83,8 +83,11 @@ class Dispatcher:
             await asyncio.gather(following, *self._tasks.values(), return_exceptions=True)
 
     def _watch(self, last: float) -> None:
-        """A process that was frozen may have been replaced, so it acts on nothing that it knew before.
-        This is a timer, because an overdue timer runs before any task that wakes with it."""
+        """Starts over after a pause.
+
+        A process that was frozen may have been replaced, so it acts on nothing that it knew before. This is a
+        timer, because an overdue timer runs before any task that wakes with it.
+        """
         now = time.monotonic()
         if now - last > self._session_seconds * 0.8:
             log.warning("stood still for %.0f s, so the log is read again", now - last)

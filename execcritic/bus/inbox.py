@@ -70,7 +70,7 @@ class Inbox:
 
     @contextlib.contextmanager
     def idle(self) -> Iterator[None]:
-        """For a step that only waits, so that a draining replica does not wait for it."""
+        """Marks a step as only waiting, so that a draining replica does not wait for it."""
         self.load.steps -= 1
         try:
             yield
@@ -78,5 +78,5 @@ class Inbox:
             self.load.steps += 1
 
     def event(self, seat: str = "", step: int = 0) -> Event:
-        """An empty event of this episode."""
+        """Makes an empty event of this episode."""
         return Event(run_id=self.run_id, episode_id=self.episode_id, seat=seat, step=step)

@@ -17,7 +17,7 @@ class Linger:
         self._active: OrderedDict[str, float] = OrderedDict()
 
     def after(self, *episode_ids: str) -> float:
-        """The seconds to wait, now that these episodes have had events."""
+        """Returns the seconds to wait, now that these episodes have had events."""
         if not episode_ids:
             return 0
         now = time.monotonic()

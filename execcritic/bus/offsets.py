@@ -40,7 +40,7 @@ class OffsetTracker:
     def advance(
         self, positions: Mapping[Partition, int], now: float
     ) -> tuple[dict[Partition, int], list[str]]:
-        """The offsets that are safe to commit, and the episodes that they leave behind for good."""
+        """Returns the offsets that are safe to commit, and the episodes that they leave behind for good."""
         offsets = dict(positions)
         for entry in self._entries.values():
             if entry.opening and not entry.finished:

@@ -15,7 +15,10 @@ SINGLE_NODE_CONFIG = {**_FOR_EVER, "flush.messages": "1"}
 
 
 def topic_config(replicas: int) -> dict[str, str]:
-    """Events never expire, and a write is acknowledged once a majority of its replicas hold it."""
+    """Returns a topic's settings.
+
+    Events never expire, and a write is acknowledged once a majority of its replicas hold it.
+    """
     return (
         SINGLE_NODE_CONFIG if replicas == 1 else {**_FOR_EVER, "min.insync.replicas": str(replicas // 2 + 1)}
     )

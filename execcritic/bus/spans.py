@@ -20,7 +20,7 @@ def hop_attributes(event: Event, operation: str) -> tracing.Attributes:
 
 
 def note_arrival(event: Event) -> None:
-    """A span from when the event was sent until now, when work on it begins."""
+    """Records a span from when the event was sent until now, when work on it begins."""
     attributes = {**hop_attributes(event, "receive"), tracing.TIME: "queue"}
     since = min(event.time.ToNanoseconds(), time.time_ns())
     name = f"receive {topic_of(event)}"

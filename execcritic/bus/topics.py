@@ -64,11 +64,11 @@ _TOPIC_OF_KIND = {
 
 
 def topic_of(event: Event) -> str | None:
-    """The one topic on which this event counts."""
+    """Names the one topic on which this event counts."""
     pattern = _TOPIC_OF_KIND.get(event.WhichOneof("kind") or "")
     return pattern and pattern.format(role=role_of(event.seat))
 
 
 def group_of(user: str) -> str:
-    """The one consumer group that a user may join."""
+    """Names the one consumer group that a user may join."""
     return f"execcritic.{user}"

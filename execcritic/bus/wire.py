@@ -79,7 +79,7 @@ class Decoder:
         return Received(event, partition, whole[1])
 
     def resume_offset(self, partition: TopicPartition, position: int) -> int:
-        """Where a new reader must start so as to miss no event that this one has not yet given out."""
+        """Says where a new reader must start so as to miss no event that this one has not yet given out."""
         return min([position, *(p.offset for (tp, _), p in self._partials.items() if tp == partition)])
 
     def _assemble(self, partition: TopicPartition, record: ConsumerRecord) -> tuple[bytes, int] | None:

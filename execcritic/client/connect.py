@@ -56,7 +56,7 @@ async def connect(
 
 @contextlib.asynccontextmanager
 async def connect_existing(settings: Settings, roles: Collection[Role] = ()) -> AsyncIterator[Harness]:
-    """A harness that outlives the command."""
+    """Connects to a harness that outlives the command."""
     if settings.cluster:
         if any(settings.endpoint(role).url for role in roles):
             raise InputError(

@@ -93,7 +93,7 @@ _NAME = re.compile(rb"([A-Za-z]*[_.-][A-Za-z_.-]*|[a-z]*([A-Z][a-z]{2,})+|[\d.]+
 
 
 def by_name(name: str) -> bool:
-    """`name` is a path from the repository's root."""
+    """Says whether a path from the repository's root is one at which credentials are kept."""
     return bool(_NAMES.search(name))
 
 

@@ -79,7 +79,7 @@ class Feed:
     def __init__(
         self, harness: Harness, log: LogWriter, from_beginning: bool = False, may_move: bool = True
     ) -> None:
-        """A run that may move goes on in any cluster, and gives up the episodes that are open in another."""
+        """With `may_move`, the run goes on in any cluster, and gives up episodes that are open in another."""
         self.listener: Callable[[Sequence[Event]], None] = lambda events: None
         """Is given the events that are new to the log."""
         self.caught_up = False

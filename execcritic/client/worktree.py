@@ -89,7 +89,7 @@ def _inode(path: Path) -> tuple[int, int]:
 
 
 def _has_rows(path: Path) -> bool:
-    """Whether it looks like a file of tasks, predictions or tests, or a copy of one."""
+    """Says whether it looks like a file of tasks, predictions or tests, or a copy of one."""
     if not {".json", ".jsonl"} & set(map(str.lower, path.suffixes)):
         return False
     head = next(secret_scan.pieces(path), b"").lower()
@@ -97,7 +97,7 @@ def _has_rows(path: Path) -> bool:
 
 
 def _has_task_on(repo: Path, path: Path) -> bool:
-    """Whether one of its rows has this folder as its Base. Other rows may be the project's fixtures."""
+    """Says whether one of its rows has this folder as its Base. Other rows may be the project's fixtures."""
     with contextlib.suppress(InputError):
         for _, row in documents(path):
             with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -108,7 +108,7 @@ def _has_task_on(repo: Path, path: Path) -> bool:
 
 
 def _listing(repo: Path) -> Iterator[tuple[str, bool]]:
-    """Each name, and whether git tracks it. A nested repository's index counts only for a submodule."""
+    """Lists each name, and whether git tracks it. A nested repository's index counts only for a submodule."""
     tracked, untracked = _git_files(repo, "--cached"), _git_files(repo, "--others", "--exclude-standard")
     for names, is_tracked in ((untracked if tracked or untracked else _walk(repo), False), (tracked, True)):
         for name in names:

@@ -22,7 +22,7 @@ _FALLBACK = {"NAME": "ExecCritic", "EMAIL": "execcritic@invalid"}
 
 class Brancher:
     def __init__(self, repo: Path, name: str, log: Path) -> None:
-        """Made before the episode, so that what would stop the commit costs no tokens."""
+        """Checks before the episode that a commit could be made, so that a refusal costs no tokens."""
         try:
             self._top = Path(git_text(repo, "rev-parse", "--show-toplevel"))
             self._prefix = git_text(repo, "rev-parse", "--show-prefix")
@@ -70,7 +70,10 @@ class Brancher:
         return name
 
     def _trees(self, steps: Sequence[Step]) -> list[str]:
-        """The patches are of files as they lie on disk, so git's conversions must act both ways."""
+        """Makes a git tree for each step.
+
+        The patches are of files as they lie on disk, so git's conversions must act both ways.
+        """
         changes = [patch for _, listed in steps for patch in listed]
         wanted = {self._prefix + path for patch in changes for path in patches.paths(patch)}
         with tempfile.TemporaryDirectory() as scratch:
@@ -124,7 +127,7 @@ class Brancher:
         return False
 
     def _in_the_way(self, name: str) -> str:
-        """Git cannot hold both `a` and `a/b`."""
+        """Names a branch that rules this name out. Git cannot hold both `a` and `a/b`."""
         branches = git_text(self._top, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split(
             "\n"
         )
@@ -136,7 +139,7 @@ class Brancher:
         return False
 
     def _identity(self) -> dict[str, str]:
-        """The user's own, where git knows one. A fresh CI runner has none."""
+        """Chooses the author: the user, where git knows one. A fresh CI runner has none."""
         env: dict[str, str] = {}
         for who in ("AUTHOR", "COMMITTER"):
             try:

@@ -6,14 +6,17 @@ from execcritic.text import clip, printable
 
 
 def code(text: str, limit: int = 200) -> str:
-    """On one line."""
+    """Quotes text as code, on one line."""
     line = " ".join(clip(printable(text), limit).split())
     ticks = _longer_than_any(line, 1)
     return f"{ticks} {line} {ticks}" if "`" in line or not line else f"`{line}`"
 
 
 def cell(text: str, limit: int = 200) -> str:
-    """A table splits its rows before it reads code, and parsers differ on a backslash before a bar."""
+    """Quotes text for a table.
+
+    A table splits its rows before it reads code, and parsers differ on a backslash before a bar.
+    """
     return re.sub(
         r"\\*\|", lambda found: found[0][:-1] + " " * (len(found[0]) > 1) + "\\|", code(text, limit)
     )
@@ -26,7 +29,7 @@ def block(text: str, limit: int, language: str = "text") -> str:
 
 
 def folded(title: str, *parts: str) -> str:
-    """`title` is our own text."""
+    """Makes a section that opens on a click. `title` is our own text."""
     return "\n\n".join([f"<details><summary>{title}</summary>", *parts, "</details>"])
 
 

@@ -40,7 +40,7 @@ class Rollout:
     _turns: set[tuple[str, int]] = field(default_factory=set)
 
     def add(self, event: Event) -> bool:
-        """False for an event that it already has."""
+        """Folds an event in, and returns False if it had it already."""
         digest = hashlib.sha256(event.SerializeToString(deterministic=True)).digest()
         if digest in self._seen:
             return False
@@ -80,7 +80,7 @@ class States(Mapping[str, State]):
 
 
 def turns_in(event: Event) -> list[Event]:
-    """The agent's turn that an event is, or those that a fork's request brings with it."""
+    """Returns the agent's turn that an event is, or those that a fork's request brings with it."""
     return [one for one in (event, *event.episode_requested.past) if one.HasField("turn_taken")]
 
 
@@ -122,7 +122,7 @@ class RolloutLog:
         return rollout
 
     def unread_bytes(self, episode_id: str) -> int:
-        """The length of a last record that was cut short."""
+        """Returns the length of a last record that was cut short."""
         whole = max((end for _, end in self._records(episode_id)), default=0)
         return self.events_file(episode_id).stat().st_size - whole
 
@@ -142,7 +142,10 @@ class RolloutLog:
         )
 
     def _records(self, episode_id: str) -> Iterator[tuple[Event, int]]:
-        """Each event and where it ends. A last record that a crash or a full disk cut short is left out."""
+        """Yields each event and where it ends.
+
+        A last record that a crash or a full disk cut short is left out.
+        """
         path = self.events_file(episode_id)
         stream = io.BytesIO(data := path.read_bytes())
         while True:

@@ -11,7 +11,7 @@ def cost(prompt_tokens: int, completion_tokens: int, input_price: float, output_
 
 
 def bought(state: State, seat: Seat) -> tuple[int, int]:
-    """Prompt and completion tokens, without those that a fork inherits."""
+    """Counts prompt and completion tokens, without those that a fork inherits."""
     past = [turn.usage for turn in state.past_turns.get(seat.name, [])[: seat.turns]]
     return (
         seat.prompt_tokens - sum(usage.prompt_tokens for usage in past),
@@ -34,7 +34,7 @@ def after_paying(purse: Purse, prompt_tokens: int, completion_tokens: int) -> Pu
 
 
 def affordable_reply(purse: Purse, prompt_tokens: int, wanted: int) -> int:
-    """The most tokens, up to `wanted`, that a reply to such a prompt may have."""
+    """Returns the most tokens, up to `wanted`, that a reply to such a prompt may have."""
     left, limits = after_paying(purse, prompt_tokens, 0), [wanted]
     if left.HasField("tokens"):
         limits.append(left.tokens)

@@ -9,12 +9,15 @@ from execcritic.v1.turns_pb2 import SubmitPatch
 
 
 def needed(must_pass: int, seats: int, frozen: int) -> int:
-    """How many checks must pass. It shrinks with the share of seats that froze one, but stays a majority."""
+    """Says how many checks must pass.
+
+    It shrinks with the share of seats that froze one, but stays a majority.
+    """
     return min(frozen, max(frozen // 2 + 1, must_pass * frozen // seats)) if must_pass else frozen
 
 
 def needed_in(state: State, checked: ev.RoundChecked) -> int:
-    """By the rule under which the round was recorded."""
+    """Says how many checks must pass, by the rule under which the round was recorded."""
     must_pass, seats, frozen = state.spec.rules.must_pass, len(state.test_seats), len(state.frozen)
     if checked.by_majority or not (must_pass and frozen):
         return needed(must_pass, seats, frozen)
@@ -22,7 +25,7 @@ def needed_in(state: State, checked: ev.RoundChecked) -> int:
 
 
 def failing(checked: ev.RoundChecked) -> frozenset[str]:
-    """The hashes of the checks that do not pass."""
+    """Returns the hashes of the checks that do not pass."""
     return frozenset(check.bundle_sha256 for check in checked.checks if check.verdict != pb.VERDICT_PASS)
 
 
@@ -31,7 +34,7 @@ def passed(checked: ev.RoundChecked) -> int:
 
 
 def excuses(seat: Seat) -> tuple[frozenset[str], str]:
-    """The tests that the agent has answered for, and its answer, with the submission that is due.
+    """Returns the tests that the agent has answered for, and its answer, with the submission that is due.
 
     A reason covers only tests that were reported before it, so one given in advance silences nothing.
     """
@@ -42,13 +45,13 @@ def excuses(seat: Seat) -> tuple[frozenset[str], str]:
 
 
 def disputes(state: State, seat: Seat) -> bool:
-    """Whether the submission that is due declares wrong a check that has been seen to fail."""
+    """Says whether the submission that is due declares wrong a check that has been seen to fail."""
     declared = state.spec.rules.fall_back and seat.submission and seat.submission.submit_patch.test_is_wrong
     return bool(declared) and any(passed(made.checked) < len(made.checked.checks) for made in seat.rounds)
 
 
 def objections(seat: Seat, checked: ev.RoundChecked) -> tuple[frozenset[str], str]:
-    """The failing checks that the agent holds wrong, and why, with the submission that is due.
+    """Returns the failing checks that the agent holds wrong, and why, with the submission that is due.
 
     As with `excuses`, a reason covers only checks whose failure the agent had been shown.
     """
@@ -66,9 +69,10 @@ def has_majority(state: State, checked: ev.RoundChecked) -> bool:
 def verdict(
     state: State, checked: ev.RoundChecked, excused: frozenset[str], disputed: frozenset[str]
 ) -> pb.Verdict.ValueType:
-    """PASS needs enough PASSes under the frozen hashes, a dispute of the other checks, and a quiet guard.
+    """Gives a round's verdict.
 
-    What is unclear is an ERROR.
+    PASS needs enough PASSes under the frozen hashes, a dispute of the other checks, and a quiet guard. What
+    is unclear is an ERROR.
     """
     if checked.error:
         return pb.VERDICT_ERROR
@@ -99,12 +103,12 @@ def merit(one: ev.Standing) -> tuple[bool, int, int]:
 
 
 def best(standings: Sequence[ev.Standing]) -> int:
-    """Of equals, the first."""
+    """Picks the best contender, and of equals the first."""
     return max(range(len(standings)), key=lambda index: merit(standings[index]))
 
 
 def fairly_chosen(state: State, checked: ev.RoundChecked) -> bool:
-    """Whether Round 0 is the best of the contenders, if there are any."""
+    """Says whether Round 0 is the best of the contenders, if there are any."""
     standings = checked.standings
     if len(standings) != len(state.spec.contenders):
         return False

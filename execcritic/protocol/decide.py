@@ -33,7 +33,7 @@ class Move:
 
 
 def decide(state: State) -> list[Move]:
-    """At most one move for each seat. They may be made side by side."""
+    """Returns at most one move for each seat. They may be made side by side."""
     if state.ended:
         return []
     if not state.started:
@@ -46,7 +46,7 @@ def decide(state: State) -> list[Move]:
 
 
 def ending(state: State) -> ev.EpisodeEnded | None:
-    """How the episode must end now, if it must."""
+    """Says how the episode must end now, if it must."""
     if due := due_ending(state):
         return due
     if state.cancelled:
@@ -61,7 +61,7 @@ def ending(state: State) -> ev.EpisodeEnded | None:
 
 
 def followers(spec: pb.EpisodeSpec) -> list[pb.Policy]:
-    """The policies that are the newest of a training job."""
+    """Returns the policies that are the newest of a training job."""
     return [policy for policy in (spec.repair_policy, *(s.policy for s in spec.tests)) if policy.follow]
 
 

@@ -48,7 +48,7 @@ def fold(state: State, event: ev.Event) -> State:
 
 
 def due_ending(state: State) -> ev.EpisodeEnded | None:
-    """The ending that the seats have reached, if they have."""
+    """Returns the ending that the seats have reached, if they have."""
     for seat in state.seats.values():
         if seat.ending in MASKING:
             return ev.EpisodeEnded(ending=seat.ending, detail=seat.detail)

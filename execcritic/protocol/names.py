@@ -44,12 +44,12 @@ def role_of(seat: str) -> Role:
 
 
 def roles_of(choice: str) -> list[Role]:
-    """`choice` is a role, or `both`."""
+    """Lists the roles that a role's name, or `both`, stands for."""
     return [role for role in get_args(Role) if choice in (role, "both")]
 
 
 def readable(instance_id: str) -> str:
-    """The start of an episode's id."""
+    """Turns a task's id into the start of its episodes' ids."""
     return re.sub(r"^[^A-Za-z0-9]+", "", re.sub(r"[^A-Za-z0-9_-]+", "-", instance_id))[:100] or "task"
 
 
@@ -62,7 +62,7 @@ def matching_episodes(episode_ids: Collection[str], wanted: str | None) -> list[
 
 
 def names_seat(which: str, seat: OpenSeat) -> bool:
-    """Whether it is the id of an open seat, of its episode or of its task."""
+    """Says whether it is the id of an open seat, of its episode or of its task."""
     return which in (seat.id, seat.episode_id) or readable(which) == seat.episode_id.partition(".")[0]
 
 

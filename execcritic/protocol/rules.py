@@ -60,7 +60,10 @@ class Rules(BaseModel):
     under `guarded`."""
 
     def guarded(self, checks: int) -> "Rules":
-        """The `guarded` preset for an episode with so many test seats. What the user has set stays."""
+        """Applies the `guarded` preset for an episode with so many test seats.
+
+        What the user has set stays.
+        """
         preset = {"must_pass": (checks + 1) // 2, **_GUARDED}
         return Rules(**preset | self.model_dump(exclude_unset=True))
 

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from execcritic import Log
 from execcritic.runs import registry
 from execcritic.runs.registry import RunRegistry
 from execcritic.runs.schedule import decide
@@ -12,6 +13,7 @@ from execcritic.runs.status import status_of
 from execcritic.v1 import episodes_pb2 as ep
 from execcritic.v1 import runs_pb2 as pb
 from execcritic.v1.events_pb2 import EarlierAttempt, Event
+from support import KEPT
 
 OUTAGE, BROKEN, SPENT = ep.ENDING_MODEL_UNAVAILABLE, ep.ENDING_HARNESS_ERROR, ep.ENDING_BUDGET_SPENT
 
@@ -79,6 +81,16 @@ def test_the_preset_gives_seats_and_rules_and_a_given_rule_stays():
 def test_a_bad_spec_is_refused(fields, said):
     with pytest.raises(ValueError, match=said):
         list(completed(spec_of(**fields)))
+
+
+@pytest.mark.parametrize("name", ["sealed", "guarded"])
+def test_a_released_log_has_the_slots_and_seeds_that_its_run_would_get_now(name):
+    log = Log(KEPT / name)
+    for episode in log:
+        before = episode.state.requested
+        asked = pb.RunSpec(episodes=[{"instance_id": before.instance_id, "label": before.label}])
+        (slot,) = slots_of(log.run_id, asked)
+        assert (f"{slot.id}.1", slot.spec.seed) == (episode.id, before.seed)
 
 
 def test_a_masked_episode_is_retried_as_often_as_asked():

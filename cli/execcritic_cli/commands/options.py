@@ -70,7 +70,7 @@ Actions = Annotated[
 
 
 def settings_of(context: typer.Context) -> Settings:
-    """Each flag that is named after a setting overrides it."""
+    """Loads the settings. Each flag that is named after a setting overrides it."""
     given = {name: value for name, value in context.params.items() if value is not None}
     flags = {name: value for name, value in given.items() if name in Settings.model_fields}
     if "max_revisions" in given:

@@ -13,7 +13,7 @@ Script = Callable[[Json], Json | tuple[int, Json]]
 
 
 def call(name: str, said: str = "", **arguments: object) -> Json:
-    """A completion that makes one tool call."""
+    """Makes a completion that makes one tool call."""
     function = {"name": name, "arguments": json.dumps(arguments)}
     message = {
         "role": "assistant",

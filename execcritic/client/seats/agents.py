@@ -42,7 +42,10 @@ class Agents:
         self._cluster = cluster
 
     def addresses(self) -> list[str]:
-        """A stack that is started again has new ports, so this is read for each attempt."""
+        """Looks the agents up.
+
+        A stack that is started again has new ports, so this is read for each attempt.
+        """
         if self._cluster:
             return [address.strip() for address in self._cluster.split(",") if address.strip()]
         found, name = [], f"{self._role}-agent"
@@ -60,7 +63,10 @@ class Agents:
             raise self._unreachable(error) from None
 
     async def first(self, call: Call[T], seconds: float) -> T:
-        """The answer of the replica that has the seat. It tries for `seconds` after a first failure."""
+        """Returns the answer of the replica that has the seat.
+
+        It tries for `seconds` after a first failure.
+        """
         deadline, fault = None, Exception()
         while True:
             try:

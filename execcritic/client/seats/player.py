@@ -61,7 +61,7 @@ class Player:
         return Answer("\n".join(lines) or f"No {self._role} seat is open.")
 
     async def take(self, which: str, player: str, force: bool = False, wait: float = 0) -> Answer:
-        """A seat that this player already holds here is gone on with, if `which` names no free one."""
+        """Takes a free seat that `which` names, or else goes on with one that this player holds here."""
         which, player, secret = encodable(which.strip()), encodable(player.strip()), secrets.token_hex(16)
         request = api.TakeSeatRequest(role=self._role, which=which, player=player, ticket=secret, force=force)
         held = {one.seat_id for one in self._tickets.matching(which) if which and one.player == player}
@@ -171,7 +171,7 @@ async def _waiting(
     wait: float,
     ticket: Ticket,
 ) -> api.ReadSeatResponse | api.PlayTurnResponse:
-    """A retry waits only for what is left of `wait`."""
+    """Makes a call that waits. A retry waits only for what is left of `wait`."""
     deadline = time.monotonic() + wait
 
     async def call(stub: object) -> api.ReadSeatResponse | api.PlayTurnResponse:

@@ -31,7 +31,7 @@ class Tickets:
         self._role = role
 
     def matching(self, which: str) -> list[Ticket]:
-        """Oldest first."""
+        """Returns the tickets that match, oldest first."""
         paths = sorted(self._folder.glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
         tickets = (self.load(path.stem) for path in paths)
         return [
@@ -41,7 +41,7 @@ class Tickets:
         ]
 
     def find(self, which: str) -> Ticket:
-        """The one that is still open, or else the last that was played."""
+        """Returns the ticket of the seat that is still open, or else of the last that was played."""
         if not (found := self.matching(which.strip())):
             raise InputError(
                 f"you hold no {self._role} seat{f' for {which}' if which else ''}. "

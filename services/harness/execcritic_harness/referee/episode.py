@@ -116,7 +116,7 @@ class Referee:
                     await self._publisher.publish(event)
 
     async def _tell_players(self) -> None:
-        """A player is told that its part is over without waiting for the other seats."""
+        """Tells each player whose part is over, without waiting for the other seats."""
         for seat in self._state.seats.values():
             if seat.ending and _is_open(seat) and seat.name not in self._told:
                 self._told.add(seat.name)
@@ -213,7 +213,10 @@ class Referee:
             await self._steps.fill(event, move, state)
 
     async def _pin(self, spec: pb.EpisodeSpec) -> None:
-        """A policy that was never published is left without a version, which ends the episode."""
+        """Sets each following policy to its job's newest version.
+
+        A policy that was never published is left without a version, which ends the episode.
+        """
         for policy in followers(spec):
             with contextlib.suppress(OperationalError):
                 newest = (await self._policies.get(policy.follow)).policy_published
@@ -221,7 +224,7 @@ class Referee:
 
 
 def _is_open(seat: Seat) -> bool:
-    """Then it waits for a person, for as long as that takes."""
+    """Says whether an outside player has the seat, who is waited for without a limit."""
     return bool(seat.policy and seat.policy.endpoint == SEAT_ENDPOINT)
 
 

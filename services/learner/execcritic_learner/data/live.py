@@ -109,7 +109,7 @@ class Live:
         )
 
     async def _publish(self, events: Iterable[Event]) -> None:
-        """Together, they share their writes."""
+        """Publishes events together, so that they share their writes."""
         await asyncio.gather(*map(self._publisher.publish, events))
 
     async def _switch(self, step: int, published: PolicyPublished, more: bool) -> None:
@@ -185,7 +185,10 @@ class Live:
             await self._publish(e for _ in range(room) for e in self._open_group(next(self._order), most))
 
     def _open_group(self, assignment: Assignment, most: int) -> Iterator[Event]:
-        """What is left of the budget is shared among the places that are free, of `most` groups."""
+        """Makes the requests of one group.
+
+        What is left of the budget is shared among the places that are free, of `most` groups.
+        """
         places = (most - len(self._open)) * self._train.group_size
         self.asked += 1
         name = f"{self._log.run_id}.{self.asked}"
