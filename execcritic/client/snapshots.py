@@ -44,7 +44,7 @@ def snapshot(repo: Path, log: Path, own: Collection[Path] = ()) -> str:
 
 
 def is_same_source(earlier: Path, now: Path, repo: Path, own: Collection[Path]) -> bool:
-    """Says whether an earlier snapshot of `repo` differs from the present one only by what is now left out."""
+    """Says whether an earlier snapshot of `repo` differs from this one only by what is now left out."""
     chosen = select(repo, own)
     return [one for one in _contents(earlier) if not chosen.leaves_out(one[0])] == list(_contents(now))
 
