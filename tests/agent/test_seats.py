@@ -121,7 +121,7 @@ def test_the_shell_and_mcp_play_an_episode_that_is_scored_and_teaches(cli, begin
     assert row["players"] == {"test-0": "a person", "repair": "an agent"}
     assert "too-early" not in row["patch"]
     (episode,) = Log(tmp_path / "log")
-    lessons = dict(episode.lessons(["test", "repair"], only_successes=True))
+    lessons = dict(episode.sft_examples(["test", "repair"], only_successes=True))
     assert [m["role"] for m in lessons["test-0"]["messages"][:4]] == ["system", "user", "assistant", "tool"]
     assert lessons["test-0"]["messages"][2]["content"] == "A half shows it."
     assert [tool["function"]["name"] for tool in lessons["repair"]["tools"]] == ["bash", "submit_patch"]
