@@ -21,7 +21,7 @@ from execcritic.errors import InputError
 from execcritic.protocol.rewards import RewardSettings
 from execcritic.protocol.rules import Rules
 from execcritic.reading import read_file
-from execcritic.settings.readers import ALL_SERVICES, MODEL_CLIENTS, SANDBOX_HOSTS, services_reading
+from execcritic.settings.readers import ALL_SERVICES, LEARNER, MODEL_CLIENTS, SANDBOX_HOSTS, services_reading
 from execcritic.settings.sandbox import SandboxSettings
 from execcritic.settings.sections import (
     BudgetSettings,
@@ -169,7 +169,7 @@ class Settings(BaseSettings):
     learner: LearnerSettings = LearnerSettings()
     budget: BudgetSettings = BudgetSettings()
     rules: Rules = Rules()
-    rewards: RewardSettings = RewardSettings()
+    rewards: Annotated[RewardSettings, LEARNER] = RewardSettings()
     train: TrainSettings = TrainSettings()
 
     _file: Path | None = None

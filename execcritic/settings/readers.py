@@ -12,6 +12,7 @@ class ReadBy:
 
 SANDBOX_HOSTS = ReadBy(("harness", "judge"))
 MODEL_CLIENTS = ReadBy(("test-agent", "repair-agent", "learner"))
+LEARNER = ReadBy(("learner",))
 ALL_SERVICES = ReadBy(SANDBOX_HOSTS.services + MODEL_CLIENTS.services)
 
 
