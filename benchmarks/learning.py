@@ -46,8 +46,8 @@ class Study:
         self.role, self.folder, self.url = role, folder, url
         folder.mkdir(parents=True, exist_ok=True)
         taught, coin = bugs("train", 2000, SEED), random.Random(SEED)
-        self.lessons = write_rows(
-            folder / "lessons.jsonl", *(b.lesson(role, coin.random() < TEACHER_RIGHT) for b in taught)
+        self.sft_examples = write_rows(
+            folder / "sft.jsonl", *(b.lesson(role, coin.random() < TEACHER_RIGHT) for b in taught)
         )
         splits = {
             "train": bugs("train", TRAINING_TASKS, SEED + 1),
@@ -81,7 +81,7 @@ class Study:
             done.check_returncode()
 
     def sft(self, out: str, start: object, steps: int) -> Path:
-        flags = ["--from", self.lessons, "--model", start, "--out", self.folder / out]
+        flags = ["--from", self.sft_examples, "--model", start, "--out", self.folder / out]
         self.command("train", "sft", *flags, steps=steps, seed=SEED, **SFT)
         return self.folder / out
 
@@ -91,7 +91,7 @@ class Study:
         return self.folder / "grpo"
 
     def rewards(self, name: str, model: object, samples: int = SAMPLES) -> dict[str, float]:
-        """The mean for each held-out task."""
+        """Returns the mean reward for each held-out task."""
         served = Loader(Endpoint(url=self.url)).load(Weights.of(str(model)), f"{self.role}-{name}")
         flags = [*self.role_flags, "--samples", samples, "--model", served]
         self.command("run", self.held_out, *flags, "--out", self.folder / f"held-out-{name}")
@@ -102,7 +102,7 @@ class Study:
 
 
 def steps_of_same_compute(sft: Path, grpo: Path) -> int:
-    """A token costs three forward passes to train on, and one to sample or read."""
+    """Returns the SFT steps that cost as much. A token takes three forward passes to train, one to sample."""
     sampled = sum(
         len(tokens.prompt_ids) + len(tokens.sampled_ids)
         for log in find_logs(grpo)

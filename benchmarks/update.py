@@ -35,7 +35,7 @@ LIMITS = {"bf16": 0.1, "fp32": 1e-3}
 
 
 def group(prompt_tokens: int) -> list[dict[str, Any]]:
-    """Seeded ids: a pass costs the same whatever the text."""
+    """Makes rollouts of seeded ids: a pass costs the same whatever the text."""
     dice = random.Random(0)
 
     def ids(least: int, most: int) -> list[int]:
@@ -52,7 +52,7 @@ def group(prompt_tokens: int) -> list[dict[str, Any]]:
 
 
 def make_adapter(folder: Path) -> str:
-    """Both sides start from it. Neither of its matrices is zero, so that both get a gradient."""
+    """Makes the adapter that both sides start from. Neither matrix is zero, so that both get a gradient."""
     torch.manual_seed(0)
     config = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
     model = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(MODEL), config)
@@ -64,7 +64,7 @@ def make_adapter(folder: Path) -> str:
 
 
 def run_side(folder: Path, work: dict[str, Any], side: str, **setting: object) -> dict[str, Any]:
-    """In a process of its own, for its peak memory."""
+    """Runs one side in a process of its own, for its peak memory."""
     env = os.environ | {
         "DS_ACCELERATOR": "cpu",
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
