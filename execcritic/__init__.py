@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from execcritic.client.fix import FixResult
     from execcritic.client.progress import Progress
     from execcritic.client.reading import export_async, report, report_async
+    from execcritic.client.train import TrainingResult, TrainingStep, train, train_async
     from execcritic.errors import InputError, OperationalError
     from execcritic.formats.export import Exported, export
     from execcritic.inputs.issues import Issue
@@ -55,6 +56,8 @@ __all__ = [
     "RunStatus",
     "Settings",
     "Step",
+    "TrainingResult",
+    "TrainingStep",
     "cancel",
     "cancel_async",
     "export",
@@ -75,6 +78,8 @@ __all__ = [
     "run_async",
     "status",
     "status_async",
+    "train",
+    "train_async",
 ]
 
 _MODULES = {
@@ -86,6 +91,7 @@ _MODULES = {
     "client.reading": "export_async report report_async",
     "formats.export": "Exported export",
     "logs.rewards": "RewardGroup",
+    "client.train": "TrainingResult TrainingStep train train_async",
     "errors": "InputError OperationalError",
     "inputs.issues": "Issue",
     "logs": "Episode Log Step find_logs",
