@@ -43,7 +43,7 @@ def test_what_is_imported_is_declared_and_what_is_declared_is_used():
 
     used = set(map(owner, set(imported_modules())))
     declared = names(DEFAULT).union(*map(names, EXTRAS.values()))
-    assert used - declared == set()
+    assert used - declared == {"pytest"}  # For execcritic_harness.testing, which only a test suite imports.
     assert {name for name in declared - used - NEVER_IMPORTED if not name.startswith(LOADED_BY_NAME)} == set()
 
 

@@ -79,7 +79,7 @@ def await_topics(settings: KafkaSettings, topics: Iterable[str]) -> str:
                 while (
                     missing := sorted(set(topics) - set(client.list_topics()))
                 ) and time.monotonic() < deadline:
-                    time.sleep(0.1)
+                    time.sleep(0.04)
                 if not missing:
                     return str(client.describe_cluster()["cluster_id"])
             cause = f"the topics {', '.join(missing)} are missing or not open to it"

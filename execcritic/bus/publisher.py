@@ -56,11 +56,20 @@ class Publisher:
         self._queue: list[_Outgoing] = []
         # A topic's first send blocks until its metadata comes, which must not happen on the event loop.
         # The client asks once in 100 ms, so all are asked for together.
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(self._producer.partitions_for, (t.name for t in TOPICS if user in t.writers)))
+        topics = [topic.name for topic in TOPICS if user in topic.writers]
+        pool = ThreadPoolExecutor(len(topics) or 1, "metadata")
+        self._lookups = [pool.submit(self._producer.partitions_for, topic) for topic in topics]
+        pool.shutdown(wait=False)
+
+    async def ready(self) -> None:
+        """Waits until the client knows where each of this user's topics is."""
+        if self._lookups:
+            await asyncio.shield(asyncio.gather(*map(asyncio.wrap_future, self._lookups)))
+            self._lookups = []
 
     async def publish(self, event: Event) -> None:
         """Stamps the event with the time, trace context and hash, and returns once the broker holds it."""
+        await self.ready()
         topic = topic_of(event)
         with tracing.span(f"send {topic}", hop_attributes(event, "send"), kind=SpanKind.PRODUCER):
             event.time.GetCurrentTime()

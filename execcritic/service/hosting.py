@@ -6,8 +6,11 @@ import gc
 import logging
 import resource
 import signal
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import TypeVar
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -24,6 +27,8 @@ from execcritic.settings import Settings
 from execcritic.v1.services_pb2 import Load
 
 OPEN_FILES = 65_536
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +61,16 @@ BuildWithoutBroker = Callable[[grpc.aio.Server, contextlib.AsyncExitStack], Awai
 
 def serve(user: str, settings: Settings, build: Build) -> None:
     """Runs a service until SIGTERM, once the broker shows `user` its topics."""
+    serve_with(user, settings, contextlib.nullcontext(), lambda _, host, resources: build(host, resources))
+
+
+def serve_with(
+    user: str,
+    settings: Settings,
+    resource: contextlib.AbstractAsyncContextManager[T],
+    build: Callable[[T, Host, contextlib.AsyncExitStack], Awaitable[Service]],
+) -> None:
+    """Serves as `serve` does, but first opens `resource`, so that its start or failure awaits no broker."""
     if not settings.kafka.bootstrap:
         raise InputError(
             "a service needs a broker: set EXECCRITIC_KAFKA__BOOTSTRAP and EXECCRITIC_KAFKA__PASSWORD. "
@@ -63,21 +78,34 @@ def serve(user: str, settings: Settings, build: Build) -> None:
         )
     kafka = settings.kafka.model_copy(update={"user": settings.kafka.user or user})
     settings = settings.model_copy(update={"kafka": kafka})
+
+    async def run(probes: Health) -> None:
+        _stop_on_sigterm()
+        async with resource as opened:
+            log.info("waiting for Kafka at %s", kafka.bootstrap)
+            topics = [topic.name for topic in TOPICS if user in topic.readers + topic.writers]
+            cluster_id = await _in_daemon_thread(lambda: connection.await_topics(kafka, topics))
+            with contextlib.closing(await _in_daemon_thread(lambda: Publisher(kafka, user))) as publisher:
+                server, port = auth.make_server(settings)
+                async with contextlib.AsyncExitStack() as resources:
+                    service = await build(opened, Host(settings, server, publisher, cluster_id), resources)
+                    await _host(server, port, service, probes, settings.drain_seconds, publisher)
+
     with _observed(user, settings) as probes:
-        log.info("waiting for Kafka at %s", kafka.bootstrap)
-        cluster_id = connection.await_topics(kafka, [t.name for t in TOPICS if user in t.readers + t.writers])
-        with contextlib.closing(Publisher(kafka, user)) as publisher:
-
-            def on_bus(server: grpc.aio.Server, resources: contextlib.AsyncExitStack) -> Awaitable[Service]:
-                return build(Host(settings, server, publisher, cluster_id), resources)
-
-            asyncio.run(_run(settings, on_bus, probes))
+        asyncio.run(run(probes))
 
 
 def serve_without_broker(user: str, settings: Settings, build: BuildWithoutBroker) -> None:
     """Runs a service that only answers calls, until SIGTERM."""
+
+    async def run(probes: Health) -> None:
+        _stop_on_sigterm()
+        server, port = auth.make_server(settings)
+        async with contextlib.AsyncExitStack() as resources:
+            await _host(server, port, await build(server, resources), probes, settings.drain_seconds, None)
+
     with _observed(user, settings) as probes:
-        asyncio.run(_run(settings, build, probes))
+        asyncio.run(run(probes))
 
 
 @contextlib.contextmanager
@@ -103,17 +131,35 @@ def _make_room() -> None:
     gc.set_threshold(20_000)
 
 
-async def _run(settings: Settings, build: BuildWithoutBroker, probes: Health) -> None:
+def _stop_on_sigterm() -> None:
     main = asyncio.current_task()
     assert main
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
-    server, port = auth.make_server(settings)
-    async with contextlib.AsyncExitStack() as resources:
-        service = await build(server, resources)
-        await _host(server, port, service, probes, settings.drain_seconds)
 
 
-async def _host(server: grpc.aio.Server, port: int, service: Service, probes: Health, drain: float) -> None:
+async def _in_daemon_thread(call: Callable[[], T]) -> T:
+    """Runs a call that may block for minutes. `asyncio.to_thread` would keep the process from stopping."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+async def _host(
+    server: grpc.aio.Server,
+    port: int,
+    service: Service,
+    probes: Health,
+    drain: float,
+    publisher: Publisher | None,
+) -> None:
     checks, apis, dispatcher = (
         health.aio.HealthServicer(),
         (service.api, *service.more_apis),
@@ -137,6 +183,8 @@ async def _host(server: grpc.aio.Server, port: int, service: Service, probes: He
             if dispatcher:
                 jobs.append(tasks.create_task(dispatcher.run()))
                 await dispatcher.ready.wait()
+            if publisher:
+                await publisher.ready()
             await report(ready=True)
             log.info("serving %s on port %d", service.api, port)
             await _terminated()
@@ -153,11 +201,10 @@ async def _host(server: grpc.aio.Server, port: int, service: Service, probes: He
 
 async def _terminated() -> None:
     """Waits for SIGTERM. A second one stops the service at once."""
-    loop, main, signalled = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
-    assert main
-    loop.add_signal_handler(signal.SIGTERM, signalled.set)
+    signalled = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, signalled.set)
     await signalled.wait()
-    loop.add_signal_handler(signal.SIGTERM, main.cancel)
+    _stop_on_sigterm()
 
 
 def require_loopback(address: str) -> None:

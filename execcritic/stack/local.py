@@ -1,7 +1,9 @@
 """A whole ExecCritic on this machine: the broker and the services, each a process with its own user."""
 
 import asyncio
+import contextlib
 import hashlib
+import json
 import os
 import secrets
 import time
@@ -16,7 +18,7 @@ from pydantic import BaseModel, SecretStr
 
 from execcritic.bus import connection
 from execcritic.bus.provision import provision
-from execcritic.bus.topics import HARNESS, JUDGE, REPAIR_AGENT, TEST_AGENT, USERS
+from execcritic.bus.topics import HARNESS, JUDGE, REPAIR_AGENT, TEST_AGENT, USERS, group_of
 from execcritic.errors import OperationalError, require_space
 from execcritic.files import remove, write_whole
 from execcritic.private import make_own_folders, make_private
@@ -26,8 +28,7 @@ from execcritic.service.credentials import Credentials
 from execcritic.settings import KafkaSettings, Settings
 from execcritic.stack import broker, downloads, processes
 from execcritic.stack.preflight import check_sandbox
-from execcritic.stack.services import AGENT_OF as AGENT_OF
-from execcritic.stack.services import start_service
+from execcritic.stack.services import AGENT_OF, start_service
 
 SERVICES = (HARNESS, JUDGE, TEST_AGENT, REPAIR_AGENT)
 KAFKA = "kafka"
@@ -43,6 +44,8 @@ class _State(BaseModel):
     endpoints: dict[Role, str] = {}
     """A hash of each agent's URL and key."""
     backend: str = ""
+    plugins: dict[str, str] = {}
+    """A hash of each setting that named or configured a plug-in."""
     certificate: str = ""
     """The one that its services present."""
     partitions: int = broker.PARTITIONS
@@ -52,6 +55,7 @@ class Stack:
     def __init__(self, settings: Settings, name: str) -> None:
         self.folder = settings.home / "stacks" / name
         self._settings = settings
+        self._checked_at = 0.0
         self._file = self.folder / "stack.json"
         if self._file.exists():
             self._state = _State.model_validate_json(self._file.read_bytes())
@@ -90,8 +94,10 @@ class Stack:
             return not await unhealthy(channel, seconds)
 
     def suits(self, roles: Iterable[Role]) -> bool:
+        """Tells whether it runs with the sandbox, and any plug-ins and models, that the settings ask for."""
         same_sandbox = self._state.backend == self._settings.sandbox.backend
-        return self.running and same_sandbox and all(map(self._serves, roles))
+        same_plugins = self._plugins().items() <= self._state.plugins.items()
+        return self.running and same_sandbox and same_plugins and all(map(self._serves, roles))
 
     def _serves(self, role: Role) -> bool:
         """Tells whether its agent would call the model that the settings ask for, if they ask for one."""
@@ -119,15 +125,19 @@ class Stack:
         self._state.addresses = dict(zip((KAFKA, *services), free, strict=True))
         self._state.endpoints = {role: self._digest(role) for role in AGENT_OF}
         self._state.backend = self._settings.sandbox.backend
+        self._state.plugins = self._plugins()
         self._state.certificate = Credentials(self._settings.home).certificate.decode()
         self._save()
         try:
             await self._launch(services, controller, die_with_parent)
             deadline = time.monotonic() + START_SECONDS
-            while not await asyncio.to_thread(self._provision):
+            while not (
+                processes.listening(self.addresses[KAFKA]) and await asyncio.to_thread(self._provision)
+            ):
                 await self._pause(KAFKA, deadline)
             for name in services:
-                while not await self.healthy(name):
+                # A channel that is refused waits before it tries again, so none is opened too early.
+                while not (processes.listening(self.addresses[name]) and await self.healthy(name)):
                     await self._pause(name, deadline)
         except BaseException as error:
             died = [name for name, child in self.children.items() if not child.process()]
@@ -170,10 +180,10 @@ class Stack:
             )
             self._save()
 
-        def loading() -> int:
-            """Counts the services that have not logged yet, which they do once their imports are done."""
-            started = (self.children[name] for name in services if name in self.children)
-            return sum(not child.log.stat().st_size for child in started)
+        def loading() -> list[str]:
+            """Lists the services that have not logged yet, which they do once they have loaded."""
+            started = (name for name in services if name in self.children)
+            return [name for name in started if not self.children[name].log.stat().st_size]
 
         def broker_is_starting() -> bool:
             failed = starting.done() and starting.exception()
@@ -183,9 +193,8 @@ class Stack:
         starting, deadline = asyncio.create_task(start_broker()), time.monotonic() + START_SECONDS
         try:
             for name in services:
-                while loading() >= spare_cores and broker_is_starting() and time.monotonic() < deadline:
-                    self.check()
-                    await asyncio.sleep(0.05)
+                while (busy := loading()) and len(busy) >= spare_cores and broker_is_starting():
+                    await self._pause(busy[0], deadline)
                 self.start_service(name, die_with_parent)
             await processes.checking(starting, self.check)
         finally:
@@ -199,17 +208,21 @@ class Stack:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     async def _pause(self, waiting_for: str, deadline: float) -> None:
-        self.check()
+        """Sleeps for a moment of a start. Raises if a process has died, or the deadline has passed."""
+        if time.monotonic() > self._checked_at + 0.5:  # A check takes CPU from what is starting.
+            self.check()
+            self._checked_at = time.monotonic()
         if time.monotonic() > deadline:
             log = self.children[waiting_for].log
             raise OperationalError(f"{waiting_for} was not ready after {START_SECONDS} s. See {log}.")
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(0.04)
 
     def _provision(self) -> bool:
-        if not processes.listening(self.addresses[KAFKA]):
-            return False
         try:
             with connection.admin(self.login(broker.ADMIN)) as admin:
+                # The first question about any group has Kafka make its topic of offsets, which takes a while.
+                with contextlib.suppress(KafkaError):
+                    admin.describe_groups([group_of(HARNESS)])
                 provision(admin, self._state.partitions)
         except KafkaError:
             return False
@@ -218,9 +231,22 @@ class Stack:
     def _digest(self, role: Role) -> str:
         endpoint = self._settings.endpoint(role)
         key = endpoint.api_key.get_secret_value() if endpoint.api_key else ""
-        return hashlib.sha256(
-            f"{self._state.passwords[broker.ADMIN]} {endpoint.url} {key}".encode()
-        ).hexdigest()
+        return self._hash(f"{endpoint.url} {key}")
+
+    def _plugins(self) -> dict[str, str]:
+        settings = self._settings
+        named: dict[str, object] = {f"runners.{name}": path for name, path in settings.runners.items()}
+        named |= {f"endpoints.{name}.api": one.api for name, one in settings.endpoints.items() if one.api}
+        if settings.model_api != Settings.model_fields["model_api"].default:
+            named["model_api"] = settings.model_api
+        if settings.sandbox.options:
+            named["sandbox.options"] = settings.sandbox.options
+        return {
+            name: self._hash(json.dumps(value, sort_keys=True, default=str)) for name, value in named.items()
+        }
+
+    def _hash(self, secret: str) -> str:
+        return hashlib.sha256(f"{self._state.passwords[broker.ADMIN]} {secret}".encode()).hexdigest()
 
     def _save(self) -> None:
         write_whole(self._file, self._state.model_dump_json().encode())
@@ -238,4 +264,4 @@ async def unhealthy(channel: grpc.aio.Channel, seconds: float) -> str:
             fault = str(error.details())
         if not fault or time.monotonic() > deadline:
             return fault
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.02)

@@ -40,7 +40,7 @@ def environment(name: str, settings: Settings) -> dict[str, str]:
         settings = settings.model_copy(update={"model_url": endpoint.url, "api_key": endpoint.api_key})
     withheld = ("EXECCRITIC_", *TOKEN_VARIABLES, *(() if role else ("OPENAI_",)))
     inherited = {key: value for key, value in os.environ.items() if not key.upper().startswith(withheld)}
-    own = as_environment(settings, (read_by(name) | {"rewards"}) - _ONLY_IN_A_CLUSTER)
+    own = as_environment(settings, read_by(name) - _ONLY_IN_A_CLUSTER)
     return inherited | own | {"EXECCRITIC_CONFIG": os.devnull}
 
 

@@ -13,6 +13,10 @@ settings:
       tolerations: [{key: sandbox, operator: Exists, effect: NoExecute, tolerationSeconds: 60}]
 services:
   harness: {cacheClaim: environments, nodeSelector: {pool: services}}
+  judge:
+    settings: {runners: {tap: "/plugins/tap.py:Tap"}}
+    volumes: [{name: plugins, configMap: {name: plugins}}]
+    volumeMounts: [{name: plugins, mountPath: /plugins, readOnly: true}]
   test-agent: {model: {url: ""}}
   learner: {enabled: true, nodes: 2, gpus: 8, claim: data, model: {url: ""}, settings: {train: {lora_rank: 20}}}
   vllm: {enabled: true, model: Qwen/Qwen3.5-35B-A3B, gpus: 2}

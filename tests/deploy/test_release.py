@@ -15,7 +15,7 @@ from execcritic.bus.topics import USERS
 from execcritic.settings import load_settings
 from execcritic.stack import processes
 from execcritic.stack.local import SERVICES
-from execcritic_harness.sandbox.locate import find_bubblewrap
+from execcritic_harness.sandbox.bubblewrap.program import find_bubblewrap
 from support import SUBMIT, Script, bash, call, contract, read_rows, wait_until, write_rows
 from support.charts import CHART, EVERYTHING, Manifests, render, start_broker, start_container
 from support.images import publish

@@ -43,6 +43,7 @@ store:
 
 # Every service also takes settings, env, envFrom, egress, nodeSelector, tolerations, affinity,
 # podAnnotations, serviceAccountAnnotations and existingSecret.
+# The harness, judge, agents and learner also take volumes and volumeMounts, such as for a plug-in's file.
 # An existingSecret has `token`, `tls.crt`, `tls.key` and `ca.crt`. Otherwise the chart makes them.
 services:
   harness:

@@ -103,6 +103,7 @@ spec:
         - {name: data, mountPath: /data}
         - {name: shm, mountPath: /dev/shm}
         {{- end }}
+        {{- with .own.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
   volumes:
     {{- include "execcritic.ownVolumes" . | nindent 4 }}
     {{- include "execcritic.tlsVolume" . | nindent 4 }}
@@ -121,6 +122,7 @@ spec:
     - {name: data, persistentVolumeClaim: {claimName: {{ quote .own.claim }}}}
     - {name: shm, emptyDir: {medium: Memory}}
     {{- end }}
+    {{- with .own.volumes }}{{ toYaml . | nindent 4 }}{{ end }}
 {{- end }}
 
 {{- define "execcritic.podMetadata" -}}
