@@ -41,7 +41,8 @@ def environment(name: str, settings: Settings) -> dict[str, str]:
     withheld = ("EXECCRITIC_", *TOKEN_VARIABLES, *(() if role else ("OPENAI_",)))
     inherited = {key: value for key, value in os.environ.items() if not key.upper().startswith(withheld)}
     own = as_environment(settings, read_by(name) - _ONLY_IN_A_CLUSTER)
-    return inherited | own | {"EXECCRITIC_CONFIG": os.devnull}
+    # pydantic would search every installed package for plug-ins, which no service uses.
+    return inherited | own | {"EXECCRITIC_CONFIG": os.devnull, "PYDANTIC_DISABLE_PLUGINS": "1"}
 
 
 def start_service(
