@@ -31,6 +31,7 @@ from execcritic_harness.judge.checking import check_task
 from execcritic_harness.judge.hidden import HiddenTests
 from execcritic_harness.judge.oracle import Oracle
 from execcritic_harness.judge.scoring import Scorer
+from execcritic_harness.sandbox.backend import Sandbox
 from execcritic_harness.sandbox.locate import open_sandbox
 
 Duty = Literal["oracle", "judge"]
@@ -41,11 +42,13 @@ log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings) -> None:
-    hosting.serve(JUDGE, settings, _build)
+    hosting.serve_with(JUDGE, settings, open_sandbox(settings), _build)
 
 
-async def _build(host: hosting.Host, resources: contextlib.AsyncExitStack) -> hosting.Service:
-    executor = Executor(await resources.enter_async_context(open_sandbox(host.settings)), host.settings)
+async def _build(
+    sandbox: Sandbox[Any], host: hosting.Host, resources: contextlib.AsyncExitStack
+) -> hosting.Service:
+    executor = Executor(sandbox, host.settings)
     judge = Judge(host, executor)
     metrics.count_judgement(masked=True, count=0)
     add_JudgeServiceServicer_to_server(judge, host.server)

@@ -1,6 +1,7 @@
 """The harness. It reads requests, actions and judgements, and writes runs, episodes and observations."""
 
 import contextlib
+from typing import Any
 
 from execcritic.bus.dispatcher import Dispatcher
 from execcritic.bus.table import Table
@@ -14,17 +15,20 @@ from execcritic_harness.referee.episode import Referee
 from execcritic_harness.runs.reporter import Reporter
 from execcritic_harness.runs.scheduler import Scheduler
 from execcritic_harness.runs.table import RunTable
+from execcritic_harness.sandbox.backend import Sandbox
 from execcritic_harness.sandbox.locate import open_sandbox
 
 
 def serve(settings: Settings) -> None:
-    hosting.serve(HARNESS, settings, _build)
+    hosting.serve_with(HARNESS, settings, open_sandbox(settings), _build)
 
 
-async def _build(host: hosting.Host, resources: contextlib.AsyncExitStack) -> hosting.Service:
+async def _build(
+    sandbox: Sandbox[Any], host: hosting.Host, resources: contextlib.AsyncExitStack
+) -> hosting.Service:
     settings = host.settings
     metrics.start_at_zero()
-    executor = Executor(await resources.enter_async_context(open_sandbox(settings)), settings)
+    executor = Executor(sandbox, settings)
     tasks, policies = Table(settings.kafka, "tasks"), Table(settings.kafka, "policies")
     runs = RunTable(settings.kafka)
     dispatcher = Dispatcher(
