@@ -3,8 +3,7 @@
 execcritic report LOG --reward function=$PWD/examples/custom_reward.py:small_patches
 """
 
-from execcritic.logs import Episode
-from execcritic.logs.rewards import RewardGroup
+from execcritic import Episode, RewardGroup
 
 PER_LINE = 0.005
 # Less than the gap between any two built-in rewards, so a better outcome always earns more.
