@@ -84,9 +84,11 @@ def test_the_example_gives_the_same_rewards_everywhere(command, many, tmp_path):
 def test_the_guides_function_works(command, log, tmp_path):
     guide = (ROOT / "docs/guides/extend/rewards.md").read_text()
     (file := tmp_path / "my_reward.py").write_text(re.search(r"(?s)```python\n(.*?)```", guide)[1])
-    report = json.loads(command("report", log, "--json", "--reward", f"function={file}:few_turns"))
-    # Two repairs have a reward, with a mean of 0.6, and they took 5 and 4 turns.
-    assert report["repair_reward"] == pytest.approx(0.6 - 0.045)
+    report = json.loads(command("report", log, "--json", "--reward", f"function={file}:short_patches"))
+    rows = [row for row in read_rows(log / "results.jsonl") if row["repair_reward"]]
+    wanted = [row["repair_reward"] - 0.01 * row["patch"].count("\n") for row in rows]
+    assert report["repair_reward"] == pytest.approx(sum(wanted) / 2)
+    assert report["repair_reward"] < 0.6
 
 
 def test_it_sees_whole_groups_in_order_and_cannot_unmask(many):
