@@ -14,8 +14,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from kafka.errors import KafkaError
 
 from execcritic.bus.group_consumer import GroupConsumer, Update
-from execcritic.bus.inbox import Inbox as Inbox
-from execcritic.bus.inbox import ReplicaLoad
+from execcritic.bus.inbox import Inbox, ReplicaLoad
 from execcritic.bus.topics import group_of
 from execcritic.service import metrics
 from execcritic.settings import KafkaSettings

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 from kafka import KafkaProducer
@@ -71,7 +72,11 @@ class Publisher:
         """Stamps the event with the time, trace context and hash, and returns once the broker holds it."""
         await self.ready()
         topic = topic_of(event)
-        with tracing.span(f"send {topic}", hop_attributes(event, "send"), kind=SpanKind.PRODUCER):
+        span = functools.partial(
+            tracing.span, f"send {topic}", hop_attributes(event, "send"), kind=SpanKind.PRODUCER
+        )
+        # A run's bookkeeping is no part of an episode's trace, and each event would be a trace of its own.
+        with contextlib.nullcontext() if topic == "runs" else span():
             event.time.GetCurrentTime()
             event.traceparent = tracing.traceparent()
             outgoing = _Outgoing(topic or "", event.episode_id.encode(), wire.encode(with_checksum(event)))

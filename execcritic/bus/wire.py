@@ -54,7 +54,7 @@ class _Partial:
 
 
 class Decoder:
-    """Turns one consumer's records back into events, and sets aside what is not one."""
+    """Turns one consumer's records back into events, and skips what is not one."""
 
     def __init__(self) -> None:
         self._partials: dict[tuple[TopicPartition, bytes], _Partial] = {}
@@ -73,7 +73,7 @@ class Decoder:
             if topic_of(event) != record.topic or (record.key or b"") != event.episode_id.encode():
                 raise ValueError("it does not belong under this topic and key")
         except (DecodeError, ValueError) as error:
-            log.warning("set aside %s/%d at %d: %s", record.topic, record.partition, record.offset, error)
+            log.warning("skipped %s/%d at %d: %s", record.topic, record.partition, record.offset, error)
             metrics.count_skipped()
             return None
         return Received(event, partition, whole[1])

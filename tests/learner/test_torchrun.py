@@ -12,7 +12,7 @@ import pytest
 
 from execcritic.v1.services_pb2 import JobEnded
 from execcritic_learner.jobs import nodes
-from execcritic_learner.jobs.launch import Launch
+from execcritic_learner.jobs.launch import LaunchSpec
 from support import wait_until, write_tree
 
 RANK = """
@@ -74,7 +74,7 @@ def are_gone(processes):
 
 
 def test_a_killed_rank_is_named_and_the_others_are_stopped(start, tmp_path):
-    torchrun = start(launch := Launch(folder=tmp_path, ranks=2), 0)[0]
+    torchrun = start(launch := LaunchSpec(folder=tmp_path, ranks=2), 0)[0]
     ranks, _ = ranks_of(launch)
     ranks[1].kill()
     torchrun.wait(60)
@@ -84,7 +84,7 @@ def test_a_killed_rank_is_named_and_the_others_are_stopped(start, tmp_path):
 
 
 def test_torchrun_listens_on_no_port_and_its_ranks_die_with_it(start, tmp_path):
-    torchrun = start(launch := Launch(folder=tmp_path, ranks=2), 0)[0]
+    torchrun = start(launch := LaunchSpec(folder=tmp_path, ranks=2), 0)[0]
     ranks, _ = ranks_of(launch)
     assert torchrun.net_connections() == []
     torchrun.kill()
@@ -93,7 +93,7 @@ def test_torchrun_listens_on_no_port_and_its_ranks_die_with_it(start, tmp_path):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "silent"])
 def test_a_lost_node_is_named_and_the_others_stop(start, tmp_path, fault):
-    torchruns = start(launch := Launch(folder=tmp_path, ranks=3, nodes=3), 2, 1, 0)
+    torchruns = start(launch := LaunchSpec(folder=tmp_path, ranks=3, nodes=3), 2, 1, 0)
     ranks, homes = ranks_of(launch)
     assert homes == (0, 1, 2)
     torchruns[2].send_signal(fault)
@@ -105,12 +105,12 @@ def test_a_lost_node_is_named_and_the_others_stop(start, tmp_path, fault):
 
 
 def test_a_node_that_never_joins_is_named(start, tmp_path):
-    start(launch := Launch(folder=tmp_path, ranks=2, nodes=2), 0)[0].wait(60)
+    start(launch := LaunchSpec(folder=tmp_path, ranks=2, nodes=2), 0)[0].wait(60)
     assert "node 1 did not join" in launch.outcome().detail
 
 
 def test_the_first_report_is_the_cause_unless_a_rank_died_without_one(tmp_path):
-    (launch := Launch(folder=tmp_path, ranks=3)).prepare()
+    (launch := LaunchSpec(folder=tmp_path, ranks=3)).prepare()
     assert launch.outcome() is None
     launch.report(1, cause := JobEnded(status=2, detail="the cause"))
     launch.report(0, JobEnded(status=3, detail="connection reset"))
@@ -137,8 +137,8 @@ def test_a_node_joins_each_launch_but_not_one_that_it_was_in_before_a_restart(tm
         following.cancel()
 
     monkeypatch.setattr(nodes, "POLL_SECONDS", 0.02)
-    monkeypatch.setattr(Launch, "command", lambda *_: ["sh", "-c", "echo $$; exec sleep 600"])
-    old, new = (Launch(folder=tmp_path / name, ranks=2, nodes=2) for name in ("old", "new"))
+    monkeypatch.setattr(LaunchSpec, "command", lambda *_: ["sh", "-c", "echo $$; exec sleep 600"])
+    old, new = (LaunchSpec(folder=tmp_path / name, ranks=2, nodes=2) for name in ("old", "new"))
     for launch in (old, new):
         launch.scratch.mkdir(parents=True)
     (old.scratch / "joined-1").touch()

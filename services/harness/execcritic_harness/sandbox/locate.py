@@ -9,7 +9,6 @@ from execcritic import extras, plugins
 from execcritic.errors import InputError, require_space
 from execcritic.settings import Settings
 from execcritic_harness.sandbox.backend import Sandbox
-from execcritic_harness.sandbox.bubblewrap.program import find_bubblewrap as find_bubblewrap
 
 BUILT_IN = {
     "bubblewrap": "execcritic_harness.sandbox.bubblewrap.sandbox:Bubblewrap",

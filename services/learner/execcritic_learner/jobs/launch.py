@@ -26,7 +26,7 @@ def require_torch() -> None:
         raise OperationalError('the learner is not installed. In a clone, run `pip install ".[learner]"`.')
 
 
-class Launch(BaseModel):
+class LaunchSpec(BaseModel):
     folder: Path
     ranks: int
     nodes: int = 1

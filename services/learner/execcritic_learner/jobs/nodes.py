@@ -8,7 +8,7 @@ from pathlib import Path
 
 from execcritic.files import write_whole
 from execcritic.private import make_private
-from execcritic_learner.jobs.launch import Launch
+from execcritic_learner.jobs.launch import LaunchSpec
 
 POLL_SECONDS = 1
 
@@ -21,7 +21,7 @@ class Nodes:
         self._file = folder / "launch.json"
         make_private(folder)
 
-    def announce(self, launch: Launch | None) -> None:
+    def announce(self, launch: LaunchSpec | None) -> None:
         """Has the other nodes join a launch, or with None leave the one that they are in."""
         write_whole(self._file, launch.model_dump_json().encode() if launch else b"")
 
@@ -40,10 +40,10 @@ class Nodes:
                         torchrun.kill()
             await asyncio.sleep(POLL_SECONDS)
 
-    def _announced(self) -> Launch | None:
+    def _announced(self) -> LaunchSpec | None:
         # On NFS, a file that has just been replaced can be stale.
         for _ in range(3):
             with contextlib.suppress(OSError):
                 text = self._file.read_text()
-                return Launch.model_validate_json(text) if text else None
+                return LaunchSpec.model_validate_json(text) if text else None
         return None

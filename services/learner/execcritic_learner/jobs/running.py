@@ -15,7 +15,7 @@ from execcritic.protocol.rewards import RewardSettings
 from execcritic.settings import JobSettings, Settings
 from execcritic.v1.services_pb2 import JobEnded, TrainingJob, WatchJobResponse
 from execcritic_learner.jobs.folder import JobFolder
-from execcritic_learner.jobs.launch import STOP_SECONDS, STOPPED, Launch, require_torch
+from execcritic_learner.jobs.launch import STOP_SECONDS, STOPPED, LaunchSpec, require_torch
 from execcritic_learner.jobs.nodes import Nodes
 
 
@@ -54,7 +54,7 @@ class RunningJob:
         self.job = job
         self.folder = JobFolder(Path(job.out))
         ranks = JobSettings.model_validate_json(job.train).ranks
-        self.launch = Launch(folder=self.folder.path, ranks=ranks, nodes=nodes.count if nodes else 1)
+        self.launch = LaunchSpec(folder=self.folder.path, ranks=ranks, nodes=nodes.count if nodes else 1)
         self._nodes = nodes
         self._lock = FileLock(self.folder.path / ".lock", blocking=False, thread_local=False)
         self._stopping = False

@@ -19,13 +19,13 @@ from torch.distributed import run as torchrun
 from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-from execcritic_learner.jobs.launch import SHORT_SPIN, STOP_SECONDS, Launch
+from execcritic_learner.jobs.launch import SHORT_SPIN, STOP_SECONDS, LaunchSpec
 
 HEARTBEAT_SECONDS = 1
 SILENT_SECONDS = 120
 
 
-def run_node(launch: Launch, node: int, worker: list[str], silent_seconds: float = SILENT_SECONDS) -> int:
+def run_node(launch: LaunchSpec, node: int, worker: list[str], silent_seconds: float = SILENT_SECONDS) -> int:
     """Runs `worker` as each of the node's ranks, and returns an exit status."""
     os.environ.update(_environment(launch))
     if launch.nodes > 1:
@@ -49,7 +49,7 @@ def run_node(launch: Launch, node: int, worker: list[str], silent_seconds: float
     return 0
 
 
-def _flags(launch: Launch, node: int) -> list[str]:
+def _flags(launch: LaunchSpec, node: int) -> list[str]:
     # torchrun's default, a TCP store, listens on every interface and unpickles what anyone writes to it.
     # Its own heartbeats serve only jobs that change size, and each one makes the store's file longer.
     return [
@@ -65,7 +65,7 @@ def _flags(launch: Launch, node: int) -> list[str]:
     ]
 
 
-def _environment(launch: Launch) -> dict[str, str]:
+def _environment(launch: LaunchSpec) -> dict[str, str]:
     ranks = len(launch.ranks_of(0))
     defaults = {
         "OMP_NUM_THREADS": str(max(len(os.sched_getaffinity(0)) // ranks, 1)),
@@ -85,7 +85,7 @@ def _environment(launch: Launch) -> dict[str, str]:
     return {**defaults, **os.environ, **required}
 
 
-def _connect_nodes(launch: Launch, node: int, silent_seconds: float) -> bool:
+def _connect_nodes(launch: LaunchSpec, node: int, silent_seconds: float) -> bool:
     """Makes a process group with one member for each node, and returns whether all of them came."""
     try:
         dist.init_process_group(
@@ -108,7 +108,7 @@ def _connect_nodes(launch: Launch, node: int, silent_seconds: float) -> bool:
     return True
 
 
-def _exchange_heartbeats(launch: Launch, node: int) -> None:
+def _exchange_heartbeats(launch: LaunchSpec, node: int) -> None:
     """Stops this node's torchrun once a peer has closed its connection, or has been silent for too long."""
     beat, peer = torch.zeros(1), 0
     try:
@@ -128,7 +128,7 @@ def _exchange_heartbeats(launch: Launch, node: int) -> None:
 
 
 def main() -> None:
-    launch = Launch.model_validate_json(sys.argv[1])
+    launch = LaunchSpec.model_validate_json(sys.argv[1])
     # An orderly exit would abort if the thread of heartbeats came back from torch meanwhile.
     os._exit(run_node(launch, int(sys.argv[2]), launch.command("execcritic_learner.jobs.worker")))
 

@@ -33,7 +33,7 @@ from execcritic_learner.data import chats, recorded
 from execcritic_learner.data.batches import Batch, NoSignalError, recorded_batches
 from execcritic_learner.data.live import Live
 from execcritic_learner.jobs.folder import JobFolder, Weights
-from execcritic_learner.jobs.launch import STOPPED, Launch
+from execcritic_learner.jobs.launch import STOPPED, LaunchSpec
 from execcritic_learner.training.trainer import Trainer
 
 # These decide what the saved state means, or which data a step number stands for.
@@ -41,7 +41,7 @@ _FIXED = ("seed", "lora_rank", "zero_stage", "ranks", "groups", "examples", "pre
 
 
 def main() -> None:
-    launch, rank = Launch.model_validate_json(sys.argv[1]), int(os.environ["RANK"])
+    launch, rank = LaunchSpec.model_validate_json(sys.argv[1]), int(os.environ["RANK"])
     folder, ended = JobFolder(launch.folder), JobEnded()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
