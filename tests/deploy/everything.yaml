@@ -14,8 +14,7 @@ settings:
 services:
   harness: {cacheClaim: environments, nodeSelector: {pool: services}}
   judge:
-    settings: {runners: {tap: "/plugins/tap.py:Tap"}}
-    volumes: [{name: plugins, configMap: {name: plugins}}]
+    volumes: [{name: plugins, emptyDir: {}}]
     volumeMounts: [{name: plugins, mountPath: /plugins, readOnly: true}]
   test-agent: {model: {url: ""}}
   learner: {enabled: true, nodes: 2, gpus: 8, claim: data, model: {url: ""}, settings: {train: {lora_rank: 20}}}

@@ -158,7 +158,7 @@ def test_the_alerts_fire_when_they_should_and_the_guide_explains_each(everything
     assert [name for name in names if f"`{name}`" not in guide] == []
 
 
-def test_a_service_mounts_the_file_of_a_plug_in(everything):
+def test_a_service_mounts_more_volumes(everything):
     pod = everything.pods()["x-judge"]["spec"]
-    assert {"name": "plugins", "configMap": {"name": "plugins"}} in pod["volumes"]
+    assert {"name": "plugins", "emptyDir": {}} in pod["volumes"]
     assert "/plugins" in [mount["mountPath"] for mount in pod["containers"][0]["volumeMounts"]]
