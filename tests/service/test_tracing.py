@@ -83,7 +83,7 @@ def test_four_services_export_one_connected_trace_and_no_secret(alone, models, c
     operations = Counter(one.get("gen_ai.operation.name") for one in described)
     assert [operations[name] for name in ("invoke_agent", "chat", "execute_tool")] == [4, 4, 2]
     assert {one["messaging.destination.name"] for one in described if "messaging.system" in one} == {
-        *("requests", "episodes", "judgements", "runs"),
+        *("requests", "episodes", "judgements"),
         *(f"{role}.{topic}" for role in ("test", "repair") for topic in ("observations", "actions")),
     }
     assert ISSUE.encode() not in sent
