@@ -1,10 +1,11 @@
 """Loads a plug-in that the operator's settings name. No event or repository ever names one."""
 
+import contextlib
 import functools
 import importlib.util
 import pkgutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,16 +25,36 @@ def load(kind: str, name: str, built_in: Mapping[str, str] | None = None) -> Any
     if not source and "." not in name:
         known = f"one of {', '.join(built_in)}, or " if built_in else ""
         raise InputError(f"{kind} cannot be {name!r}. Give {known}a path such as package.module:name.")
-    if source.endswith(".py") and not Path(source).is_absolute():
+    if name.endswith(".py"):
+        raise InputError(f"{kind} names the file {name}, and nothing in it. Add `:` and the object's name.")
+    if not source.endswith(".py"):
+        with _loading(
+            kind, name, "Install it where this process runs, or give it as /whole/path/file.py:name."
+        ):
+            return pkgutil.resolve_name(name)
+    if not Path(source).is_absolute():
         raise InputError(f"{kind} names the file {source}, whose path is relative. Give its whole path.")
-    try:
-        return (
-            getattr(_from_file(source), attribute) if source.endswith(".py") else pkgutil.resolve_name(name)
+    if not Path(source).is_file():
+        raise InputError(f"{kind} names the file {source}, which is not there. Correct the path.")
+    with _loading(kind, name, "Correct the file."):
+        module = _from_file(source)
+    if not hasattr(module, attribute):
+        own = [
+            key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
+        ]
+        raise InputError(
+            f"{kind} names {attribute}, which {source} lacks. It defines: {', '.join(own) or 'nothing'}."
         )
+    return getattr(module, attribute)
+
+
+@contextlib.contextmanager
+def _loading(kind: str, name: str, cure: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         raise InputError(
-            f"cannot load {name}, which {kind} names: {type(error).__name__}: {error}. "
-            "Install it where this process runs, or give it as /whole/path/file.py:name."
+            f"cannot load {name}, which {kind} names: {type(error).__name__}: {error}. {cure}"
         ) from None
 
 

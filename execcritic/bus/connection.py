@@ -61,7 +61,7 @@ def poll(client: KafkaConsumer, timeout_ms: int) -> dict[TopicPartition, list[An
 
 
 def is_full(polled: dict[TopicPartition, list[Any]]) -> bool:
-    """Whether the broker may well have had more to give."""
+    """Says whether the broker may well have had more to give."""
     records = [record for some in polled.values() for record in some]
     return len(records) >= POLL_RECORDS or sum(r.serialized_value_size for r in records) > 256 << 10
 

@@ -22,7 +22,7 @@ from execcritic.protocol.messages import template_message
 from execcritic.protocol.names import Role, role_of, roles_of
 from execcritic.protocol.results import result_of
 from execcritic.protocol.rewards import RewardSettings
-from execcritic.settings import Settings
+from execcritic.settings import Settings, load_settings
 
 Json = dict[str, Any]
 Format = Literal["parquet", "sft", "atif", "swebench", "swt", "otlp"]
@@ -60,7 +60,7 @@ def export(
         format: `parquet` for token-exact sequences, `sft` for chats, `atif` for trajectories, `swebench`
             for patches, `swt` for tests, or `otlp` for traces.
         out: The file to write. For `atif` it may be a folder, and for `otlp` an HTTP URL.
-        settings: Its `rewards` score the rollouts. Without it, the built-in rewards do.
+        settings: Its `rewards` score the rollouts. The default is what `load_settings` finds.
         role: Whose rollouts to take, for `parquet`, `sft` and `atif`.
         all: For `sft`, also take the rollouts that did not succeed.
         sample: Take only this sample of each task, counted from 0.
@@ -75,7 +75,7 @@ def export(
         raise InputError(f"there is no role {role!r}. Give test, repair or both.")
     sources = [logs] if isinstance(logs, Log | str | os.PathLike) else logs
     opened = [log for one in sources for log in ([one] if isinstance(one, Log) else find_logs(one))]
-    selection = _Selection(opened, settings.rewards if settings else RewardSettings(), roles, not all, sample)
+    selection = _Selection(opened, (settings or load_settings()).rewards, roles, not all, sample)
     written = _WRITERS[format](selection, os.fspath(out))
     return Exported(written, selection.left_out, sum(count > 1 for count in selection.tasks.values()))
 

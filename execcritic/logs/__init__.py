@@ -11,6 +11,7 @@ from execcritic.logs.store import RolloutLog, log_folders
 from execcritic.protocol.names import matching_episodes
 from execcritic.protocol.results import Result, result_of
 from execcritic.protocol.rewards import RewardSettings
+from execcritic.settings import load_settings
 
 __all__ = ["Episode", "Log", "Step", "find_logs", "log_with", "require_played"]
 
@@ -48,18 +49,18 @@ class Log(RolloutLog):
         return self.episode(names[0])
 
     def results(self, rewards: RewardSettings | None = None) -> list[Result]:
-        """Returns the rows of `results.jsonl`, scored under these reward settings or the default ones."""
+        """Returns the rows of `results.jsonl`, scored under `rewards` or else the user's own settings."""
         rows, members = [], []
         for episode in self:
             rows.append(result_of(episode.id, episode.state))
             members += episode.members()
-        earned = score(members, rewards or RewardSettings(), self.episode)
+        earned = score(members, rewards or load_settings().rewards, self.episode)
         return [row.with_rewards(earned.get(row.episode_id, {})) for row in rows]
 
     def rewards(self, settings: RewardSettings | None = None) -> Rewards:
         """Returns every reward, by episode id and then by seat. Unlike `results`, it has all test seats."""
         members = (member for episode in self for member in episode.members())
-        return score(members, settings or RewardSettings(), self.episode)
+        return score(members, settings or load_settings().rewards, self.episode)
 
 
 def log_with(folder: Path, wanted: str | None) -> Log:

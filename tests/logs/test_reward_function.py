@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
+import execcritic
 from execcritic.errors import InputError
 from execcritic.logs import Log
 from execcritic.logs.outputs import write_outputs
@@ -42,7 +43,7 @@ def test_a_run_outlives_a_faulty_function_and_is_scored_by_the_example(cli, mode
     run = ("run", write_rows(tmp_path / "t.jsonl", task_row(project)), "--out", log, *models.flags(script))
     (faulty := tmp_path / "faulty.py").write_text("def reward(group):\n    return [1 / 0]\n")
 
-    assert "cannot load" in cli(*run, status=2, EXECCRITIC_REWARDS__FUNCTION=f"{faulty}:misspelt")
+    assert "lacks. It defines" in cli(*run, status=2, EXECCRITIC_REWARDS__FUNCTION=f"{faulty}:misspelt")
     assert script.requests == {"test": [], "repair": []}
 
     said = cli(*run, status=2, EXECCRITIC_REWARDS__FUNCTION=f"{faulty}:reward")
@@ -167,3 +168,12 @@ def test_stored_settings_name_a_function_only_if_there_is_one():
     assert "function" not in RewardSettings().model_dump_json()
     stored = RewardSettings(function=json.dumps).model_dump_json()
     assert RewardSettings.model_validate_json(stored).function == "json:dumps"
+
+
+def test_python_calls_take_the_function_from_the_settings_as_the_command_does(log, tmp_path, monkeypatch):
+    (tmp_path / "seven.py").write_text("def seven(group):\n    return [7.0] * len(group.episodes)\n")
+    monkeypatch.setenv("EXECCRITIC_REWARDS__FUNCTION", f"{tmp_path}/seven.py:seven")
+    assert {result.repair_reward for result in execcritic.Log(log).results()} == {7}
+    assert execcritic.report(log)["repair_reward"] == 7
+    execcritic.export(log, "atif", tmp_path / "out.jsonl")
+    assert (tmp_path / "out.jsonl").read_text().count('"repair_reward": 7.0') == 3

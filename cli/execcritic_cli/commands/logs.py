@@ -11,6 +11,7 @@ import typer
 
 import execcritic
 from execcritic.errors import InputError
+from execcritic.formats.export import Format
 from execcritic.logs import log_with
 from execcritic_cli.commands import options as o
 from execcritic_cli.render.progress import ProgressDisplay
@@ -18,7 +19,6 @@ from execcritic_cli.render.terminal import note, say
 
 Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Folders that --out wrote.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Format = Literal["parquet", "sft", "atif", "swebench", "swt", "otlp"]
 
 
 def show(

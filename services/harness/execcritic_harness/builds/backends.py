@@ -23,7 +23,7 @@ _LEGACY = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.buil
 
 
 def has_uv(environment: Environment) -> bool:
-    """Whether the environment has uv. A task's own image keeps its own Python, and only pip."""
+    """Says whether the environment has uv. A task's own image keeps its own Python, and only pip."""
     return bool(environment.recipe.python)
 
 
@@ -40,7 +40,10 @@ def requirements_folder(environment: Environment, project: PythonProject) -> str
 
 
 def is_isolated(environment: Environment, project: PythonProject) -> bool:
-    """Whether its install built it with requirements of its own. An image's pure projects are spared them."""
+    """Says whether its install built it with requirements of its own.
+
+    An image's pure projects are spared them.
+    """
     apart = not project.develop and "no-build-isolation" not in environment.recipe.install
     return apart and (has_uv(environment) or bool(project.native))
 

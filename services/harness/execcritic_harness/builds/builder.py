@@ -70,7 +70,7 @@ class Builder:
         return Prepared(await self._updated(base, update), tree, [*map(encodable, update.names)])
 
     def is_needed(self, tree: PatchedTree, paths: Sequence[str]) -> bool:
-        """Whether a change of these files outdates anything that the install built."""
+        """Says whether a change of these files outdates anything that the install built."""
         with _reading_manifests():
             return bool(script_for(tree, paths))
 

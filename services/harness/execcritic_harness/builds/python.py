@@ -90,7 +90,10 @@ def _declared(tree: PatchedTree, metadata: Iterable[str]) -> set[str]:
 
 
 def _is_installed(group: str, environment: Environment) -> bool:
-    """Whether the task's install takes it in. An image's install is not known, but it serves the tests."""
+    """Says whether the task's install takes it in.
+
+    An image's install is not known, but it serves the tests.
+    """
     if not (install := environment.recipe.install):
         return group in ("test", "tests", "testing")
     return bool(re.search(rf"(\[|,|--extra[= ]|--group[= ]){re.escape(group)}(?![\w-])", install))

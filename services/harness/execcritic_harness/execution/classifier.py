@@ -34,7 +34,7 @@ def results_of(execution: Execution, frozen: BundleGated) -> list[pb.TestResult]
 
 
 def tampered(execution: Execution, canary_expected: bool) -> bool:
-    """Whether the canary passed, or did not run though it had without the patch."""
+    """Says whether the canary passed, or did not run though it had without the patch."""
     return execution.report.canary_passed or (canary_expected and not execution.report.canary_ran)
 
 

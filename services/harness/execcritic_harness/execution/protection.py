@@ -24,7 +24,7 @@ class Protection:
         self._scripts = {word.removeprefix("./") for word in split_command(self._recipe.test_command)}
 
     def is_test(self, path: str) -> bool:
-        """Whether the test agent may change all of it."""
+        """Says whether the test agent may change all of it."""
         if matches(path, self._recipe.source_paths):
             return False
         if matches(path, self._recipe.test_paths):
@@ -35,22 +35,25 @@ class Protection:
         return matches(file.name, self._layout.test_files) or any(map(self._holds_tests, file.parents))
 
     def is_protected(self, path: str) -> bool:
-        """Whether the repair agent may change none of it."""
+        """Says whether the repair agent may change none of it."""
         return not matches(path, self._recipe.source_paths) and (self.is_test(path) or self._steers(path))
 
     def is_no_source(self, path: str) -> bool:
-        """Whether a patch can be graded without it. A project's settings and requirements count as source."""
+        """Says whether a patch can be graded without it.
+
+        A project's settings and requirements count as source.
+        """
         needed = self._layout.is_code(path) or self.is_hook(path) or fnmatchcase(path, "*requirements*.txt")
         return self.is_protected(path) or is_prose(path) or not needed
 
     def is_hook(self, path: str) -> bool:
-        """Whether the runner takes up any of it unasked."""
+        """Says whether the runner takes up any of it unasked."""
         return self._steers(path) or matches(
             PurePosixPath(path).name, ["conftest.py", *self._layout.sections]
         )
 
     def is_mixed(self, path: str) -> bool:
-        """Whether it can hold both source and tests."""
+        """Says whether it can hold both source and tests."""
         return self._layout.has_inline_tests(path) and not self.is_protected(path)
 
     def join(self, source: bytes, tests: bytes) -> bytes:
@@ -94,7 +97,7 @@ class Protection:
         return list(dict.fromkeys(found))
 
     def _holds_tests(self, folder: PurePosixPath) -> bool:
-        """Whether a folder holds tests.
+        """Says whether a folder holds tests.
 
         `django/test` and `numpy/testing` are source, so below the top those names need test files.
         """
@@ -117,7 +120,7 @@ class Protection:
 
 
 def matches(path: str, globs: Sequence[str]) -> bool:
-    """Whether a path fits one of these globs, or is in a folder that one names."""
+    """Says whether a path fits one of these globs, or is in a folder that one names."""
     return any(fnmatchcase(path, glob) or path.startswith(glob.rstrip("/") + "/") for glob in globs)
 
 

@@ -79,12 +79,12 @@ async def apply_supplied(
 
 
 def _is_artifact(part: FilePatch, strip: int, base: Path) -> bool:
-    """Whether it only mentions a binary file, or adds one that Base has, as a build folder's diff does."""
+    """Says whether it only mentions a binary file, or adds one that Base has, as a build folder's diff does."""
     return part.lacks_content or (part.creates and os.path.lexists(base / part.path(strip).lstrip("/")))
 
 
 def _lacks_prefixes(parts: Sequence[FilePatch], base: Path) -> bool:
-    """Whether its paths count from the repository's root, as with `git diff --no-prefix`."""
+    """Says whether its paths count from the repository's root, as with `git diff --no-prefix`."""
     if any(part.head.startswith((b"diff --git a/", b'diff --git "a/')) for part in parts):
         return False
     tops = {name.removeprefix("./").partition("/")[0] for part in parts for name in part.names}

@@ -145,7 +145,7 @@ class HiddenTests:
         return {*run.report.flags, *await asyncio.to_thread(flags_of, self._environment, patch, self._issue)}
 
     async def _exists(self) -> Callable[[str], bool]:
-        """Whether the repository holds a path once Gold and the tests are in."""
+        """Says whether the repository holds a path once Gold and the tests are in."""
         brought = set(patches.paths(await self.patch())) | set(patches.paths(self._answers.gold))
         base = self._environment.image.repo
         return lambda path: path.removeprefix("./") in brought or os.path.exists(base / path.lstrip("/"))

@@ -89,7 +89,7 @@ class _Python(BuiltIn):
         return list(filter(exists, dict.fromkeys(listed))) or self.of_files(paths)
 
     def _is_direct(self, words: Sequence[str]) -> bool:
-        """Whether the first Python to start is the runner, and not a launcher such as tox."""
+        """Says whether the first Python to start is the runner, and not a launcher such as tox."""
         program = " ".join(word for word in words[:4] if "=" not in word.partition(" ")[0])
         return bool(
             re.match(r"(python3? )?(-c |-m (pytest|unittest)|\S*(runtests|manage)\.py)|pytest", program)
@@ -141,7 +141,7 @@ class Unittest(_Python):
         return [dotted(test_id)]
 
     def is_debris(self, name: str, gold: Report, exists: Callable[[str], bool]) -> bool:
-        """Whether a name is not a test's, but what one printed before its result."""
+        """Says whether a name is not a test's, but what one printed before its result."""
         return not (_UNITTEST_NAME.fullmatch(name) or re.fullmatch(r"[\w.]+\.test\w*", name))
 
     def of_hidden(

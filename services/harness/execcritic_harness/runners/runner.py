@@ -111,11 +111,11 @@ class Runner(ABC):
         return ()
 
     def is_debris(self, name: str, gold: Report, exists: Callable[[str], bool]) -> bool:
-        """Whether a listed name, which no test has on Gold, comes from a misread log."""
+        """Says whether a listed name, which no test has on Gold, comes from a misread log."""
         return not re.search(r"[^\W\d]{2}", name)
 
     def selects(self, selector: str, test_id: str) -> bool:
-        """Whether an argument of a command can select this test. If in doubt, the report will show."""
+        """Says whether an argument of a command can select this test. If in doubt, the report will show."""
         return True
 
 

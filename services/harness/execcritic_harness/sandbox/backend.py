@@ -36,7 +36,7 @@ class Sandbox(ABC, Generic[ImageT]):
 
     @abstractmethod
     async def holds(self, image: ImageT) -> bool:
-        """Whether a cached image can still be used. If not, it is built again."""
+        """Says whether a cached image can still be used. If not, it is built again."""
 
     async def discard(self, image: ImageT) -> None:
         """Frees what an image takes outside its folder."""

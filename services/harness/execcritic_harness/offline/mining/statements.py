@@ -63,7 +63,7 @@ def _cited(text: str, tickets: Mapping[str, TrackerIssue]) -> Iterator[tuple[Tra
 
 
 def _same_project(match: re.Match[str], ticket: TrackerIssue) -> bool:
-    """Whether a citation means this ticket, and not another project's of the same number."""
+    """Says whether a citation means this ticket, and not another project's of the same number."""
     if ticket.key[0] not in "#!":
         return True
     named = match["project"] or (match["url"] and "/".join(match["url"].replace("/-/", "/").split("/")[3:-2]))

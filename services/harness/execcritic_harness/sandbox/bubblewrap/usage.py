@@ -60,7 +60,7 @@ def held(pids: Sequence[int]) -> Held:
 
 
 def memory_exceeds(pids: Sequence[int], allowed: int) -> bool:
-    """Whether the processes use more memory than the limit.
+    """Says whether the processes use more memory than the limit.
 
     RSS is quick to read but counts a shared page once for each process, so PSS has the last word.
     """

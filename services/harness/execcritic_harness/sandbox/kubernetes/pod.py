@@ -84,7 +84,7 @@ class Pod:
             await asyncio.sleep(pause := min(2 * pause, 10))
 
     async def _follow(self, image: str) -> bool:
-        """Whether it is running. False when the watch ends first."""
+        """Says whether it is running. False when the watch ends first."""
         try:
             async with self.api.watch(self.name) as changes:
                 async for change in changes:
