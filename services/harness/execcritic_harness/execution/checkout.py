@@ -190,7 +190,7 @@ class Checkout:
 
 
 def _reach_further(named: set[str]) -> bool:
-    """Says whether one of these changes what git makes of other files, or has been both a file and a folder."""
+    """Says whether one of these changes what git makes of other files, or was both a file and a folder."""
     return any(
         {".git", ".gitignore"} & set(path.parts) or named & set(map(str, path.parents))
         for path in map(PurePosixPath, named)

@@ -79,7 +79,7 @@ async def apply_supplied(
 
 
 def _is_artifact(part: FilePatch, strip: int, base: Path) -> bool:
-    """Says whether it only mentions a binary file, or adds one that Base has, as a build folder's diff does."""
+    """Says whether it only mentions a binary file, or adds one that Base has, as a build's diff does."""
     return part.lacks_content or (part.creates and os.path.lexists(base / part.path(strip).lstrip("/")))
 
 

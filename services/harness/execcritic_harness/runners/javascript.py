@@ -106,7 +106,7 @@ class _JavaScript(BuiltIn):
         return found.get(True) or found.get(False, [])
 
     def is_debris(self, name: str, gold: Report, exists: Callable[[str], bool]) -> bool:
-        """Says whether a name is in a file that ran, and so is a line of its output or a title that was cut."""
+        """Says whether a name is in a file that ran, and so is a line of its output or a cut title."""
         path = _parts(name)[0]
         ran = (_parts(test_id)[0] for test_id in gold.ids)
         in_file = path and any(f"/{own}".endswith(f"/{path}") or path.endswith(f"/{own}") for own in ran)
