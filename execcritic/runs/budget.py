@@ -1,6 +1,7 @@
 """Shares a run's budget out among its episodes. No share can be overspent, so neither can the whole."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 
 from execcritic.errors import InputError
@@ -8,11 +9,18 @@ from execcritic.protocol.budgets import cost
 from execcritic.runs.reports import policies_of
 from execcritic.settings import BudgetSettings, Price
 from execcritic.v1.episodes_pb2 import EpisodeSpec
-from execcritic.v1.events_pb2 import Allowance
-from execcritic.v1.runs_pb2 import RunBudget, TokenCount, TokenPrice
+from execcritic.v1.events_pb2 import Allowance, EpisodeReported
+from execcritic.v1.runs_pb2 import RunBudget, TokenPrice
 from execcritic.v1.turns_pb2 import Purse
 
 _ROUNDING = 1e-9
+
+Usage = tuple[tuple[str, int, int], ...]
+"""Each model, with its prompt and completion tokens."""
+
+
+def usage_of(report: EpisodeReported) -> Usage:
+    return tuple((sys.intern(model), count.prompt, count.completion) for model, count in report.usage.items())
 
 
 def run_budget(budget: BudgetSettings, prices: Mapping[str, Price]) -> RunBudget:
@@ -59,17 +67,18 @@ class BudgetAllocator:
         purses = allowance.purses.values()
         self._take(episode_id, sum(purse.tokens for purse in purses), sum(purse.money for purse in purses))
 
-    def settle(self, episode_id: str, usage: Mapping[str, TokenCount]) -> None:
+    def settle(self, episode_id: str, usage: Usage) -> None:
         """Charges what an episode has spent, and takes back the rest of its share."""
         self._take(episode_id, *self.bill(usage))
 
-    def bill(self, usage: Mapping[str, TokenCount]) -> tuple[int, float]:
+    def bill(self, usage: Usage) -> tuple[int, float]:
         """Returns the tokens and the money."""
-        priced = [(count, self._price(model)) for model, count in usage.items()]
-        return (
-            sum(count.prompt + count.completion for count, _ in priced),
-            sum(cost(count.prompt, count.completion, price.input, price.output) for count, price in priced),
-        )
+        tokens, money = 0, 0.0
+        for model, prompt, completion in usage:
+            price = self._price(model)
+            tokens += prompt + completion
+            money += cost(prompt, completion, price.input, price.output)
+        return tokens, money
 
     def covers(self, allowance: Allowance, calls_model: bool) -> bool:
         """Says whether an open episode can go on within this budget."""

@@ -4,12 +4,14 @@ That topic has one partition, so all replicas see one order. A scheduler's event
 step, so duplicates and the writes of a deposed scheduler change nothing.
 """
 
+import copy
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from execcritic.protocol.names import content_sha256
-from execcritic.runs.budget import BudgetAllocator
+from execcritic.runs.budget import BudgetAllocator, Usage, usage_of
 from execcritic.runs.reports import calls_model
 from execcritic.runs.slots import Slot, slots_of, spec_sha256, split_attempt
 from execcritic.v1 import episodes_pb2 as episodes
@@ -27,13 +29,31 @@ _NOT_RETRIED = (
 )
 
 
+_NO_ALLOWANCE = ev.Allowance()
+
+
+class Outcome(NamedTuple):
+    """An EpisodeReported in plain values. Every replica keeps all of them, and a message takes kilobytes."""
+
+    phase: pb.EpisodePhase.ValueType = pb.EPISODE_PHASE_UNSPECIFIED
+    ending: int = 0
+    masked: bool = False
+    lost: bool = False
+    usage: Usage = ()
+
+    @classmethod
+    def of(cls, report: ev.EpisodeReported) -> "Outcome":
+        return cls(report.phase, report.ending, bool(report.masked), report.lost, usage_of(report))
+
+
 @dataclass(slots=True)
 class Attempt:
     id: str
     spec_sha256: str = ""
-    allowance: ev.Allowance = field(default_factory=ev.Allowance)
+    allowance: ev.Allowance = field(default_factory=lambda: _NO_ALLOWANCE)
+    """Dropped once what it spent is known."""
     calls_model: bool = True
-    report: ev.EpisodeReported = field(default_factory=ev.EpisodeReported)
+    report: Outcome = field(default_factory=Outcome)
     inherited: bool = True
     """It was not scheduled under the run's present spec."""
 
@@ -145,13 +165,13 @@ class Run:
         attempt = self.attempts.get(earlier.episode_id)
         if attempt is None:
             attempt = self._add(earlier.episode_id)
-            attempt.report.CopyFrom(earlier.report)
+            attempt.report = Outcome.of(earlier.report)
             if not attempt.under_way:
                 # No report will follow, so nothing must wait for one.
-                attempt.report.phase = pb.EPISODE_PHASE_DONE
+                attempt.report = attempt.report._replace(phase=pb.EPISODE_PHASE_DONE)
                 del self.open[attempt.id]
-        if not attempt.spec_sha256:
-            attempt.allowance.CopyFrom(earlier.allowance)
+        if not attempt.spec_sha256 and attempt.under_way:
+            attempt.allowance = copy.copy(earlier.allowance)
             attempt.calls_model = earlier.calls_model
         attempt.spec_sha256 = earlier.spec_sha256
 
@@ -176,7 +196,7 @@ class Run:
                 calls_model(spec),
                 False,
             )
-            attempt.allowance.CopyFrom(allowance)
+            attempt.allowance = copy.copy(allowance)
             self.unrequested[name] = slot, self._past
             self._charge(attempt)
 
@@ -196,22 +216,22 @@ class Run:
         found_again = attempt.report.lost and report.phase == pb.EPISODE_PHASE_DONE and not report.lost
         if report.phase <= attempt.report.phase and not found_again:
             return
-        attempt.report.CopyFrom(report)
+        attempt.report = Outcome.of(report)
         self.unrequested.pop(name, None)
         if self.submissions:
             self._charge(attempt)
         was_cancelling = not attempt.under_way and self.cancelling.pop(name, None) is not None
         if report.phase == pb.EPISODE_PHASE_DONE and name in self.open:
             del self.open[name]
-            self._conclude(attempt, was_cancelling)
+            self._conclude(attempt, report.masked, was_cancelling)
 
-    def _conclude(self, attempt: Attempt, was_cancelling: bool) -> None:
+    def _conclude(self, attempt: Attempt, masked: str, was_cancelling: bool) -> None:
         """Notes an attempt's fault, and queues its slot again if it is to have another."""
         ending, slot = attempt.report.ending, self.slots.get(split_attempt(attempt.id)[0])
         if not attempt.inherited:
             self.outages = self.outages + 1 if ending == episodes.ENDING_MODEL_UNAVAILABLE else 0
-            if attempt.report.masked:
-                self.last_fault[ending] = attempt.report.masked.partition(": ")[2]
+            if masked:
+                self.last_fault[ending] = masked.partition(": ")[2]
         if slot is None or self.latest[slot.id] is not attempt or _stands(attempt, slot):
             return
         if attempt.inherited:
@@ -233,6 +253,8 @@ class Run:
             self.allocator.promise(attempt.id, attempt.allowance)
         else:
             self.allocator.settle(attempt.id, attempt.report.usage)
+        if not (attempt.under_way or attempt.report.lost):
+            attempt.allowance = _NO_ALLOWANCE
 
 
 def _stands(attempt: Attempt, slot: Slot) -> bool:

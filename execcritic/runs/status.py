@@ -12,7 +12,11 @@ def status_of(run: Run) -> pb.RunStatus:
     waiting = {slot_id for slot_id in run.waiting if not (run.stopped and run.tries[slot_id])}
     counts = Counter(_count_of(attempt) for slot_id, attempt in run.latest.items() if slot_id not in waiting)
     counts["waiting"] += len(waiting)
-    bills = [run.allocator.bill(attempt.report.usage) for attempt in run.attempts.values()]
+    totals: dict[str, tuple[int, int]] = {}
+    for model, prompt, completion in (row for one in run.attempts.values() for row in one.report.usage):
+        before = totals.get(model, (0, 0))
+        totals[model] = before[0] + prompt, before[1] + completion
+    tokens, money = run.allocator.bill(tuple((model, *total) for model, total in totals.items()))
     status = pb.RunStatus(
         run_id=run.id,
         state=pb.RUN_STATE_FINISHED if run.done else pb.RUN_STATE_RUNNING,
@@ -20,8 +24,8 @@ def status_of(run: Run) -> pb.RunStatus:
         preset=run.preset,
         total=counts.total(),
         retried=len(run.attempts) - len(run.latest),
-        tokens=sum(tokens for tokens, _ in bills),
-        money=sum(money for _, money in bills),
+        tokens=tokens,
+        money=money,
     )
     for name, count in counts.items():
         setattr(status, name, count)

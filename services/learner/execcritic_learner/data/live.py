@@ -19,7 +19,7 @@ from execcritic.logs.store import LogWriter, log_folders
 from execcritic.protocol.decide import followers
 from execcritic.protocol.names import Role, role_of
 from execcritic.protocol.rewards import RewardSettings
-from execcritic.runs.budget import BudgetAllocator, check_budget, run_budget
+from execcritic.runs.budget import BudgetAllocator, check_budget, run_budget, usage_of
 from execcritic.runs.reports import policies_of, report_of
 from execcritic.settings import JobSettings, Settings
 from execcritic.v1.episodes_pb2 import ENDING_BUDGET_SPENT
@@ -132,7 +132,7 @@ class Live:
                     self._ready += self._groups(name, role, episodes)
                 del self._open[name]
                 for episode in episodes:
-                    self._allocator.settle(episode.id, report_of(episode.state).usage)
+                    self._allocator.settle(episode.id, usage_of(report_of(episode.state)))
                     del rollouts[episode.id]
                 self._changed.set()
 
@@ -214,5 +214,5 @@ def _open_allocator(job: TrainingJob, settings: JobSettings, folder: JobFolder) 
     allocator = BudgetAllocator(budget, int(time.time() * 1000))
     for log in map(Log, log_folders(folder.path) if budget.tokens or budget.money else ()):
         for name in log.episode_ids():
-            allocator.settle(name, report_of(log.rollout(name).state).usage)
+            allocator.settle(name, usage_of(report_of(log.rollout(name).state)))
     return allocator
