@@ -32,7 +32,7 @@ def test_the_broker_gives_each_agent_its_own_two_topics_and_nothing_else(stack):
             ("write", f"{role}.actions"),
             ("use the group", f"execcritic.{role}-agent"),
         }
-        assert len(own) == 25
+        assert len(own) == 27
     assert [p.user for p in probes if (p.action, p.target, p.outcome) == ("read", "answers", "allowed")] == [
         "judge"
     ]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from execcritic.v1.tasks_pb2 import Recipe
+from execcritic_harness.runners.python import Unittest
 from execcritic_harness.sandbox import conda
 from support import write_tree
 from support.probes import BUG, GOLD
@@ -307,7 +308,9 @@ def test_under_python_3_5(driver, tmp_path):
     assert_same(driver, environment, "python -m pytest tests")
     run = driver.wait(
         driver.executor.execute(
-            dataclasses.replace(environment, recipe=Recipe(runner="unittest", test_command="x")),
+            dataclasses.replace(
+                environment, recipe=Recipe(runner="unittest", test_command="x"), runner=Unittest()
+            ),
             b"",
             b"",
             "python -m unittest tests.test_core",
@@ -322,6 +325,6 @@ def test_under_python_3_5(driver, tmp_path):
 
 def test_all_that_runs_in_a_tasks_python_parses_under_3_5(driver):
     python = driver.wait(conda.install("python 3.5.*", driver.settings)) / "bin/python"
-    files = list(Path(conda.__file__).parent.glob("*/inside/*.py"))
+    files = list(Path(conda.__file__).parents[1].glob("*/inside/*.py"))
     script = "import ast, sys; print(len([ast.parse(open(p, 'rb').read(), p) for p in sys.argv[1:]]))"
     assert int(subprocess.check_output([python, "-c", script, *files])) == len(files) > 10

@@ -25,8 +25,8 @@ time.sleep(600)
 # The nodes begin together once each has imported torch, so that a short silence can be allowed.
 NODE = """
 import os, sys
-from execcritic_learner.jobs.torchrun import Launch, run_node
-launch, node = Launch.model_validate_json(sys.argv[1]), sys.argv[2]
+from execcritic_learner.jobs.torchrun import LaunchSpec, run_node
+launch, node = LaunchSpec.model_validate_json(sys.argv[1]), sys.argv[2]
 print(flush=True)
 sys.stdin.readline()
 os._exit(run_node(launch, int(node), launch.command("idle_rank", node), silent_seconds=6))
