@@ -211,7 +211,8 @@ def reference(lab, student, live):
 
 
 @pytest.mark.parametrize(
-    ("zero_stage", "ranks"), [(1, 2), (2, 1), pytest.param(2, 2, marks=pytest.mark.slow), (3, 2)]
+    ("zero_stage", "ranks"),
+    [(2, 2), (3, 2), *(pytest.param(*case, marks=pytest.mark.slow) for case in [(1, 2), (2, 1)])],
 )
 def test_offline_grpo_matches_plain_torch_under_each_stage_and_rank_count(
     lab, student, reference, zero_stage, ranks
@@ -223,7 +224,8 @@ def test_offline_grpo_matches_plain_torch_under_each_stage_and_rank_count(
     assert load_base(Weights.of(str(lab.folder / out)).base).lm_head.weight.std() > 0
 
 
-@pytest.mark.parametrize("zero_stage", [2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("zero_stage", [2, 3])
 def test_a_resumed_job_is_the_same_as_one_that_never_stopped(lab, student, live, zero_stage):
     same = {"lora_rank": 4, "updates": 2, "zero_stage": zero_stage, "steps": 3}
     whole = offline(lab, student, f"whole{zero_stage}", **same)

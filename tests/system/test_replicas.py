@@ -26,6 +26,7 @@ def events(folder):
     return {event.sha256 for name in log.episode_ids() for event in log.events(name)}
 
 
+@pytest.mark.slow
 def test_a_short_storm_changes_no_episode():
     argv, env = [sys.executable, ROOT / "benchmarks/chaos.py", "--short"], {"PYTHONPATH": str(ROOT / "tests")}
     done = subprocess.run(argv, env=os.environ | env, capture_output=True, text=True, check=False)
