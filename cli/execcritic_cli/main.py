@@ -10,11 +10,9 @@ from typing import Annotated, cast
 import typer
 
 from execcritic.errors import InputError, OperationalError, as_operational
+from execcritic.service.entry import BAD_INPUT, OPERATIONAL_FAILURE
 from execcritic_cli.commands import cluster, fix, logs, replay, run, seat, stack, status, tasks, train
 from execcritic_cli.render.terminal import NoteHandler, note, say
-
-BAD_INPUT = 2
-OPERATIONAL_FAILURE = 3
 
 _NOTES = NoteHandler()
 

@@ -1,33 +1,30 @@
 """The calls that report on rollout logs and export them. They need no broker."""
 
 import asyncio
-import os
 from pathlib import Path
 from typing import overload
 
 from execcritic.analysis.figures import Comparison, Report
 from execcritic.analysis.report import report_on
 from execcritic.client.blocking import in_thread
-from execcritic.formats.export import export
+from execcritic.formats.export import LogSource, export
 from execcritic.logs import Log
 from execcritic.settings import Settings, load_settings
 
-Source = Log | str | os.PathLike[str]
-
 
 @overload
-def report(log: Source, /, *, settings: Settings | None = None) -> Report: ...
+def report(log: LogSource, /, *, settings: Settings | None = None) -> Report: ...
 @overload
 def report(
-    first: Source, second: Source, /, *more: Source, settings: Settings | None = None
+    first: LogSource, second: LogSource, /, *more: LogSource, settings: Settings | None = None
 ) -> Comparison: ...
-def report(*logs: Source, settings: Settings | None = None) -> Report | Comparison:
+def report(*logs: LogSource, settings: Settings | None = None) -> Report | Comparison:
     """Says whether the tests helped or harmed, as `report --json` does. Several logs are also compared."""
     folders = [log.folder if isinstance(log, Log) else Path(log) for log in logs]
     return report_on(folders, settings or load_settings())
 
 
-async def report_async(*logs: Source, settings: Settings | None = None) -> Report | Comparison:
+async def report_async(*logs: LogSource, settings: Settings | None = None) -> Report | Comparison:
     """Does what `report` does, in a thread."""
     return await asyncio.to_thread(lambda: report(*logs, settings=settings))
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from execcritic.protocol.names import content_sha256
+from execcritic.protocol.presets import PAPER
 from execcritic.runs.budget import BudgetAllocator, Usage, usage_of
 from execcritic.runs.reports import calls_model
 from execcritic.runs.slots import Slot, slots_of, spec_sha256, split_attempt
@@ -140,7 +141,7 @@ class Run:
         spec = submitted.spec
         self.step += 1
         self.submissions[submitted.resume_id] = content_sha256(spec)
-        self.preset, self.concurrency = spec.preset or "paper", spec.concurrency
+        self.preset, self.concurrency = spec.preset or PAPER, spec.concurrency
         self._retries = spec.retries if spec.HasField("retries") else DEFAULT_RETRIES
         self.slots, self._past = {slot.id: slot for slot in slots_of(self.id, spec)}, submitted.past
         self.allocator = BudgetAllocator(spec.budget, now_ms)

@@ -15,6 +15,7 @@ from execcritic.errors import InputError, OperationalError
 from execcritic.protocol.names import ID_PATTERN, content_sha256, matching_episodes
 from execcritic.protocol.presets import check_playable
 from execcritic.runs.budget import check_budget
+from execcritic.runs.reports import REASON_CHARS
 from execcritic.runs.slots import completed
 from execcritic.runs.state import Run
 from execcritic.runs.status import status_of
@@ -26,7 +27,6 @@ from execcritic_harness.runs.table import RunTable
 Context = grpc.aio.ServicerContext[Any, Any]
 
 PAGE_SIZE, MAX_PAGE_SIZE = 50, 1000
-REASON_CHARS = 1000
 
 
 class RunApi:
