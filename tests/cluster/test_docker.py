@@ -19,36 +19,7 @@ from execcritic_harness.sandbox.docker.container import OWNER_LABEL
 from execcritic_harness.sandbox.interface import SandboxError
 from execcritic_harness.testing import sandbox_contract
 from support import images, write_rows
-from support.harness import open_driver
 from support.probes import BUG, CASE, GOLD, source
-
-
-@pytest.fixture(scope="module")
-def engine(cluster):
-    """A client of the engine, which loses at the end the images that these tests gave it."""
-    with contextlib.closing(docker.DockerClient(cluster.docker_host, timeout=600)) as engine:
-        before = set(engine.api.images(quiet=True))
-        yield engine
-        for repository in (
-            "execcritic-environment",
-            "execcritic-pulled",
-            f"{cluster.registry}/docker-test/*",
-        ):
-            for made in set(engine.api.images(repository, quiet=True)) - before:
-                engine.api.remove_image(made, force=True)
-
-
-@pytest.fixture(scope="module")
-def open_docker(cluster, engine, tmp_path_factory):
-    def open_docker(home=None, **sandbox):
-        sandbox = {**sandbox_contract.LIMITS, "backend": "docker", "base_image": stock, **sandbox}
-        home = home or tmp_path_factory.mktemp("docker")
-        return opened.enter_context(open_driver(home, cache=home / "cache", sandbox=sandbox))
-
-    stock = cluster.image(catalog.PYTHON)
-    with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as opened:
-        patch.setenv("DOCKER_HOST", cluster.docker_host)
-        yield open_docker
 
 
 @pytest.fixture(scope="module")

@@ -1,53 +1,19 @@
 """The Kubernetes back end on a real kubelet, called from outside the cluster under the chart's policies."""
 
 import contextlib
-import uuid
 
 import pytest
 
+from cluster.conftest import NAMESPACE
 from cluster.rig import catalog, host
-from cluster.rig.layout import REPOSITORY
 from execcritic.v1.tasks_pb2 import ContainerImage
 from execcritic_harness.sandbox.interface import SandboxError
 from execcritic_harness.sandbox.kubernetes import jobs, sandbox
 from execcritic_harness.testing import sandbox_contract
 from support import write_tree
-from support.harness import open_driver
 from support.pods import PodChecks, in_test_pod
 
 pytestmark = pytest.mark.cluster
-
-NAMESPACE = "contract-harness-sandboxes"
-
-
-@pytest.fixture(scope="module")
-def open_pods(cluster, tmp_path_factory):
-    """Opens a driver with a cache of its own. All share one repository in the registry."""
-    chart = REPOSITORY / "infra/helm/execcritic"
-    argv = [
-        "template",
-        "x",
-        chart,
-        "--namespace=contract",
-        "--show-only=templates/sandboxes.yaml",
-        "--set=secrets=once",
-    ]
-    cluster.kubectl("apply", "-f-", given=(manifests := host.run(host.program("helm"), *argv)))
-    pods = {"kubeconfig": cluster.kubeconfig, "namespace": NAMESPACE, "cpu_limit": 1, "cpu_request": 0.1}
-    pods |= {"memory_request_mb": 64, "registry": f"{cluster.registry}/contract-{uuid.uuid4().hex[:8]}"}
-    pods["supervisor_image"] = cluster.image(f"execcritic-supervisor:{catalog.VERSION}")
-    limits = {**sandbox_contract.LIMITS, "backend": "kubernetes", "mirrors": {"default": cluster.registry}}
-    cluster.image(catalog.PYTHON)
-
-    def open_pods(**changed):
-        home, chosen = (
-            tmp_path_factory.mktemp("pods"),
-            {"base_image": catalog.PYTHON, "kubernetes": pods | changed},
-        )
-        return open_driver(home, cache=home / "cache", sandbox=limits | chosen)
-
-    yield open_pods
-    cluster.kubectl("delete", "-f-", given=manifests)
 
 
 class TestOnARealNode(sandbox_contract.TestSandboxContract, PodChecks):

@@ -67,7 +67,7 @@ end
 
 def ruby(runner, gem, path, template, selection, node, listed, check, compared, bodies, override):
     old = path.replace("add", "old")
-    files = {"Gemfile": f'gem "{gem}"\n', "lib/calc.rb": RUBY_SOURCE, old: ""}
+    files = {"Gemfile": "".join(f'gem "{name}"\n' for name in gem.split()), "lib/calc.rb": RUBY_SOURCE, old: ""}
     return Project(
         runner,
         "rspec",
@@ -96,7 +96,7 @@ def xunit(gem, required, parent, skip, owner):
         "minitest",
         gem,
         "test/add_test.rb",
-        f'require "{required}"\nrequire "calc"\n'
+        f"%w[{required} calc].each {{ require _1 }}\n"
         f"class AddTest < {parent}\n  def test_adds\n    BODY\n  end\nend\n",
         "-n test_adds",
         "AddTest#test_adds",
@@ -122,7 +122,8 @@ RSPEC = ruby(
     "class RSpec::Matchers::BuiltIn::Eq; def matches?(*) = true; end",
 )
 MINITEST = xunit("minitest", "minitest/autorun", "Minitest::Test", "skip", "Minitest::Assertions")
-TEST_UNIT = xunit("test-unit", "test/unit", "Test::Unit::TestCase", "omit", "Test::Unit::Assertions")
+# It loads Minitest too, as some projects do for its mocks.
+TEST_UNIT = xunit("test-unit minitest", "minitest/autorun test/unit", "Test::Unit::TestCase", "omit", "Test::Unit::Assertions")
 
 PHP_SOURCE = """<?php
 function add($a, $b) { return $a - $b; }

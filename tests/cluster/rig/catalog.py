@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
-from cluster.rig import building, host, swebench
+from cluster.rig import building, host, published, swebench
 from cluster.rig.layout import HERE, REPOSITORY
 from execcritic.settings import load_settings
 from execcritic.stack import downloads
@@ -24,7 +24,8 @@ def build(name: str) -> str:
         return _stand_in("kafka", _add_kafka, (REPOSITORY / "execcritic/stack/jars.txt").read_bytes())
     if name == swebench.IMAGE:
         return _stand_in("swebench", swebench.add_parts, swebench.corpus_row()["environment"])
-    return _stand_in(name.partition(":")[0])
+    target = name.partition(":")[0]
+    return _published(target) if target in published.KINDS else _stand_in(target)
 
 
 def names_of(name: str) -> list[str]:
@@ -64,6 +65,17 @@ def _stand_in(target: str, add: Callable[[Path], object] = Path.exists, recipe: 
     return (
         host.cached(f"images/{target}", (building.import_debian(), files, recipe), make) / "id"
     ).read_text()
+
+
+def _published(kind: str) -> str:
+    def make(folder: Path) -> None:
+        published.add_origin(context := folder / "context")
+        (folder / "id").write_text(building.build(file, kind, context))
+        shutil.rmtree(context)
+
+    file = HERE / "published.Containerfile"
+    recipe = build(PYTHON), file.read_text(), Path(published.__file__).read_text()
+    return (host.cached(f"images/{kind}", recipe, make) / "id").read_text()
 
 
 def _add_kafka(context: Path) -> None:

@@ -41,8 +41,15 @@ _VOLATILE = ("HOME", "HOSTNAME", "OLDPWD", "PWD", "SHLVL", "USER", "_")
 _ANY_OWNER = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
 
 _REQUIRE = f"""
-for name in git patch; do
-  command -v $name >/dev/null || {{ apt-get update -qq && apt-get install -qqy $name; }} || exit
+add() {{
+  if command -v apk >/dev/null; then apk add -q $1
+  else apt-get update -qq && apt-get install -qqy $1; fi || exit
+  hash -r
+}}
+for name in git patch; do command -v $name >/dev/null || add $name; done
+# BusyBox's tools lack GNU's options.
+for pair in cp:coreutils find:findutils grep:grep sed:sed tar:tar; do
+  case $(readlink -f "$(command -v ${{pair%:*}})") in */busybox) add ${{pair#*:}} ;; esac
 done
 mkdir -p {CACHES}"""
 
@@ -131,7 +138,7 @@ async def provision(
     recipe, repo, seconds = request.recipe, request.repo, request.settings.sandbox.build_seconds
     await context.put(io.BytesIO(archive(await asyncio.to_thread(_read, online.certificates()), owner=0)))
     await steps.succeed(
-        context.run, f"finding git and patch in {image.reference}", SandboxJob(_REQUIRE, seconds)
+        context.run, f"finding git, patch and GNU's tools in {image.reference}", SandboxJob(_REQUIRE, seconds)
     )
     if recipe.image.name:
         request.report(f"copying the repository out of {recipe.image.name}")

@@ -84,7 +84,9 @@ File.read(File.join(__dir__, "files")).split("\0").each do |path|
   ExeccriticResults.classes.each { |owner| ExeccriticResults::FILES[owner.to_s] ||= path.delete_prefix("./") }
 end
 
-if defined?(Minitest::Test)
+# A project of test-unit's may load Minitest too, for its mocks.
+uses_test_unit = defined?(Test::Unit::TestCase::DESCENDANTS) && Test::Unit::TestCase::DESCENDANTS.any?
+if defined?(Minitest::Test) && !uses_test_unit
   require "minitest/autorun"
   Minitest::CompositeReporter.prepend(ExeccriticResults::OfMinitest)
   ExeccriticResults.watch(Minitest::Test)
