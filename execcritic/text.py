@@ -3,6 +3,7 @@
 import re
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def clip(text: str, limit: int) -> str:
@@ -17,6 +18,10 @@ def clip(text: str, limit: int) -> str:
 def encodable(text: str) -> str:
     """Replaces lone surrogates, which JSON can carry and protobuf cannot."""
     return text.encode(errors="replace").decode()
+
+
+def uncoloured(text: str) -> str:
+    return _COLOURS.sub("", text)
 
 
 def printable(text: str) -> str:

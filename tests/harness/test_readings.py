@@ -1,6 +1,7 @@
 """Inferring an install from what a project says of itself, and proving it on the project's own tests."""
 
 import json
+import re
 import shutil
 from datetime import UTC, datetime
 
@@ -11,7 +12,7 @@ from execcritic_harness.environments import sources
 from execcritic_harness.environments.readings import cmake, node, others, python
 from execcritic_harness.environments.readings.project import Project
 from support import write_tree
-from support.projects import RUST
+from support.projects import JAVA_TEST, POM, RUST
 from support.repositories import commit, git
 
 PACKAGE = '[project]\nname = "calc"\nversion = "1"\nrequires-python = ">=3.7"\n'
@@ -53,6 +54,54 @@ def test_the_first_reading_is_what_the_project_says(tmp_path, reader, files, wor
 )
 def test_the_version_is_the_projects_own_or_that_of_its_date(tmp_path, reader, files, version):
     assert next(reader.readings(Project(write_tree(tmp_path, files), THEN))).version == version
+
+
+@pytest.mark.parametrize(
+    ("readings", "files", "version"),
+    [
+        (others.cargo, {"rust-toolchain.toml": '[toolchain]\r\nchannel = "1.75.0"\r\n'}, "1.75.0"),
+        (others.cargo, {"rust-toolchain": "nightly-2021-01-01\n"}, ""),
+        (others.maven, {".java-version": "1.8\n"}, "8"),
+        (others.maven, {".sdkmanrc": "maven=3.9.9\njava=21.0.2-tem\n"}, "21"),
+        (others.gradle, {".tool-versions": "nodejs 20.1\njava temurin-17.0.9+9\n"}, "17"),
+        (others.gradle, {}, "11"),
+    ],
+)
+def test_the_last_reading_has_the_projects_own_compiler(tmp_path, readings, files, version):
+    assert [*readings(Project(write_tree(tmp_path, files), THEN))][-1].version == version
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("mvn"), reason="Maven is not installed")
+def test_a_project_that_only_an_old_java_compiles_is_built_on_it(driver, tmp_path):
+    test = JAVA_TEST.replace("BODY", 'new javax.xml.bind.JAXBException("");')
+    pom = re.sub(r"<properties>.*</properties>", "", POM, flags=re.DOTALL)
+    files = {"pom.xml": pom, ".java-version": "1.8", "src/test/java/calc/AddTest.java": test}
+    checkout = driver.executor.open(driver.build(write_tree(tmp_path, files)))
+    assert 'version "1.8' in driver.run(checkout, "java -version").output
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("cargo"), reason="Cargo is not installed")
+def test_a_crate_that_only_its_pinned_compiler_builds_is_built_on_it(driver, tmp_path):
+    # Rust 1.80 began to warn of unknown conditions.
+    source = "#![deny(warnings)]\n#[cfg(old)]\nmod old;\n#[test]\nfn it() {}\n"
+    files = {
+        "Cargo.toml": '[package]\nname = "calc"\nversion = "1.0.0"\nedition = "2021"\n',
+        "src/lib.rs": source,
+    }
+    checkout = driver.executor.open(driver.build(write_tree(tmp_path, files | {"rust-toolchain": "1.79"})))
+    assert driver.run(checkout, "rustc --version").output.startswith("rustc 1.79")
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed")
+def test_a_runner_that_only_a_workspaces_package_names_is_found(driver, tmp_path):
+    files = {
+        "package.json": '{"private": true, "workspaces": ["packages/*", "../*"]}',
+        "packages/calc/package.json": '{"name": "calc", "scripts": {"test": "node --test"}}',
+        "packages/calc/test/old.test.js": "require('node:test')('it', () => {});\n",
+    }
+    assert driver.build(write_tree(tmp_path, files)).recipe.runner == "node"
 
 
 def test_cargo_tests_with_the_features_that_ci_does(tmp_path):

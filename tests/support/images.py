@@ -25,14 +25,15 @@ def bare_image(folder):
 
 
 def publish(stand_in, name, workdir):
-    """An image in SWE-bench's manner: owned by root, with conda, and with the fix in its history."""
+    """An image in SWE-bench's manner: owned by root, with conda, an empty submodule and the fix's commit."""
     root = stand_in.publish(name, WorkingDir=workdir)
     write_tree(root, {"opt/miniconda3/bin/activate": ACTIVATE, "home/fix.patch": "FIXMARK"})
     (programs := root / "opt/miniconda3/envs/testbed/bin").mkdir(parents=True)
     (programs / "python").symlink_to("/usr/bin/python3")
     repo = write_tree(root / workdir.lstrip("/"), BASE)
     script = f"""git init -q; git config user.name a; git config user.email a@invalid
-        git add .; git commit -qm base; git branch base; printf '{FIXED}' > calc.py; git commit -qam FIXMARK
+        git add .; mkdir absent; git update-index --add --cacheinfo 160000,{"1" * 40},absent
+        git commit -qm base; git branch base; printf '{FIXED}' > calc.py; git commit -qam FIXMARK
         git tag fix; mkdir build; touch build/x.py"""
     subprocess.run(["sh", "-ec", script], cwd=repo, check=True)
     return ContainerImage(name=name, revision="base", remove=["/home/*.patch"])

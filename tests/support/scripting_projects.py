@@ -67,7 +67,11 @@ end
 
 def ruby(runner, gem, path, template, selection, node, listed, check, compared, bodies, override):
     old = path.replace("add", "old")
-    files = {"Gemfile": "".join(f'gem "{name}"\n' for name in gem.split()), "lib/calc.rb": RUBY_SOURCE, old: ""}
+    files = {
+        "Gemfile": "".join(f'gem "{name}"\n' for name in gem.split()),
+        "lib/calc.rb": RUBY_SOURCE,
+        old: "",
+    }
     return Project(
         runner,
         "rspec",
@@ -123,7 +127,13 @@ RSPEC = ruby(
 )
 MINITEST = xunit("minitest", "minitest/autorun", "Minitest::Test", "skip", "Minitest::Assertions")
 # It loads Minitest too, as some projects do for its mocks.
-TEST_UNIT = xunit("test-unit minitest", "minitest/autorun test/unit", "Test::Unit::TestCase", "omit", "Test::Unit::Assertions")
+TEST_UNIT = xunit(
+    "test-unit minitest",
+    "minitest/autorun test/unit",
+    "Test::Unit::TestCase",
+    "omit",
+    "Test::Unit::Assertions",
+)
 
 PHP_SOURCE = """<?php
 function add($a, $b) { return $a - $b; }

@@ -1,6 +1,5 @@
 """Events in words, for live progress and for `show`."""
 
-import re
 import textwrap
 from collections.abc import Iterator
 
@@ -9,6 +8,7 @@ from rich.text import Text
 from execcritic.protocol.names import MASKING, ending_name, role_of
 from execcritic.protocol.results import result_of
 from execcritic.protocol.state import State
+from execcritic.text import uncoloured
 from execcritic.v1 import events_pb2 as ev
 from execcritic_cli.render.terminal import plain
 from execcritic_cli.render.verdicts import Line, gate_lines, judge_lines, round_lines, standing_lines
@@ -18,7 +18,6 @@ BRIEF_LINES = 12
 
 _WHO_STYLE = {"test": "cyan", "repair": "magenta", "harness": "bold", "judge": "bold"}
 _DIFF_STYLE = {r"\+": "green", "-": "red", "@@": "cyan"}
-_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def narrate(event: ev.Event, state: State, full: bool) -> Iterator[Text]:
@@ -29,7 +28,7 @@ def narrate(event: ev.Event, state: State, full: bool) -> Iterator[Text]:
                 text.replace("\n", "\n" + " " * 8), style
             )
         elif text.strip():
-            lines = (text if style == "diff" else _COLOUR_CODES.sub("", text)).strip("\n").split("\n")
+            lines = (text if style == "diff" else uncoloured(text)).strip("\n").split("\n")
             shown = lines if full or len(lines) <= BRIEF_LINES else [*lines[:BRIEF_LINES], "..."]
             quoted = plain(textwrap.indent("\n".join(shown), " " * 10), "" if style == "diff" else style)
             for sign, colour in _DIFF_STYLE.items() if style == "diff" else ():

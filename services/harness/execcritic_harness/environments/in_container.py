@@ -84,7 +84,9 @@ for name in XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME; do
   export $name={CACHES}/$name
 done
 env -0 > {EXCHANGE}/env
-git ls-files -z --recurse-submodules > {EXCHANGE}/tracked
+# A submodule that was never checked out is listed as itself, and is no file.
+set -o pipefail
+git ls-files -zs --recurse-submodules | sed -z '/^160000 /d; s/^[^\\t]*\\t//' > {EXCHANGE}/tracked
 tar -cf {EXCHANGE}/base.tar --null --no-recursion --ignore-failed-read -T {EXCHANGE}/tracked
 """
 
@@ -174,7 +176,7 @@ def variables(listing: bytes) -> dict[str, str]:
 def _stock(request: BuildRequest) -> str:
     full, version = inference.read(request)
     if others := request.runners[full.runner].toolchains(request.repo):
-        return f"{others[0].image.partition(':')[0]}:{version}" if version.isdigit() else others[0].image
+        return others[0].versioned_image.format(version) if version[:1].isdigit() else others[0].image
     try:
         fitting = [full.python] if full.python[0].isdigit() else SpecifierSet(full.python).filter(_PYTHONS)
         return f"python:{next(iter(fitting))}"

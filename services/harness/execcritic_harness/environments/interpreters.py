@@ -1,18 +1,19 @@
-"""Finds the Python or Node that a recipe asks for: on this machine, under pyenv, or on conda-forge."""
+"""Finds the Python or other toolchain that a recipe asks for, on this machine or on conda-forge."""
 
 import asyncio
 import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from execcritic import tools
 from execcritic.errors import OperationalError
 from execcritic.settings import Settings
+from execcritic_harness.environments import toolchains
 from execcritic_harness.environments.sources import BuildError, InstallError
-from execcritic_harness.environments.toolchains import Found
+from execcritic_harness.environments.toolchains import Found, Toolchain
 from execcritic_harness.sandbox import conda
 
 _DESCRIBE = "import sys, sysconfig; print(sys.base_prefix); print(sysconfig.get_path('purelib'))"
@@ -45,19 +46,24 @@ async def find_interpreter(request: str, settings: Settings) -> tuple[Interprete
     return Interpreter(executable, Path(prefix), Path(site_packages)), ".".join(version.split(".")[:2])
 
 
-async def find_node(version: str, settings: Settings) -> Found | None:
-    """Fetches Node of a major version, or of one from `>=` it on, unless the machine's own will do."""
-    wanted = int(version.removeprefix(">="))
-    own = shutil.which("node") and await _output("node", "-p", "parseInt(process.versions.node)")
-    if own and (int(own) == wanted or (int(own) > wanted and version.startswith(">="))):
-        return None
+async def find_toolchain(toolchain: Toolchain, version: str, settings: Settings) -> Found:
+    """Finds the machine's toolchain, or fetches that of a version, or of one from `>=` it on."""
+    if not version or (toolchain is toolchains.NODE and await _has_node(version)):
+        return await asyncio.to_thread(toolchains.find, toolchain)
+    first, *others = toolchain.programs
     try:
-        prefix = await conda.install(
-            f"nodejs {wanted}.*" if version.isdigit() else f"nodejs {version}", settings
-        )
+        prefix = await conda.install(f"{first.package} {version}{'.*' * version[0].isdigit()}", settings)
     except OperationalError as error:
-        raise InstallError(f"Node {version} is not on PATH, and {error}.") from None
-    return Found([prefix], [str(prefix / "bin")], {})
+        raise InstallError(f"this reading needs {first.package} {version}, and {error}.") from None
+    rest = await asyncio.to_thread(toolchains.find, replace(toolchain, programs=others))
+    home = {first.variable: str(prefix / first.home)} if first.variable else {}
+    return Found([prefix, *rest.paths], [str(prefix / "bin"), *rest.bins], rest.env | home)
+
+
+async def _has_node(version: str) -> bool:
+    wanted = int(version.removeprefix(">="))
+    own = int((shutil.which("node") and await _output("node", "-p", "parseInt(process.versions.node)")) or 0)
+    return own == wanted or (own > wanted and version.startswith(">="))
 
 
 def _search_path() -> str:

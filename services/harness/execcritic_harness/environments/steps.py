@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from execcritic.files import write_whole
+from execcritic.text import uncoloured
 from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.builds.survey import ping, survey
 from execcritic_harness.environments.environment import BuildRequest, Environment
@@ -25,7 +26,6 @@ FAILED_BUILDS = "failed-builds"
 LOGS_KEPT = 100
 
 _TAIL_CHARS = 2000
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ERROR = re.compile(r"(?m)^[^\n]{0,200}?(?:\berror:|\bERROR\b|\bERR!|[a-z](?:Error|Exception)\b).*")
 
 _GIT_ENV = {
@@ -152,7 +152,7 @@ async def succeed(run: RunJob, what: str, job: SandboxJob, log: Path | None = No
     if outcome.exit_code == 0:
         return outcome
     how = f"exceeded its {outcome.limit} limit" if outcome.limit else "failed"
-    said = _COLOUR.sub("", online.redact(outcome.output)).strip()
+    said = uncoloured(online.redact(outcome.output)).strip()
     parts = [f"{what} {how}. Correct the task's `environment` (--python and --install for `fix`)."]
     if len(said) > _TAIL_CHARS:
         parts += [f"Its first error is: {line[:300]}" for line in _ERROR.findall(said[:-_TAIL_CHARS])[:1]]

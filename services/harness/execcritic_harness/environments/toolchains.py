@@ -30,6 +30,10 @@ class Program:
     variable: str = ""
     """A variable that is set to that folder, such as JAVA_HOME."""
     optional: bool = False
+    package: str = ""
+    """Its name on conda-forge, which has the version that a reading asks of a toolchain's first program."""
+    home: str = "."
+    """Where `variable` points in that package."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +42,8 @@ class Toolchain:
 
     image: str
     """The container image on which Docker and Kubernetes build a Base that has none."""
+    versioned_image: str = ""
+    """That image for a reading that asks for a version, with `{}` in its place."""
     programs: Sequence[Program] = ()
     """What bubblewrap must show of the host, beside /usr."""
     manifest: str = ""
@@ -70,6 +76,8 @@ _JAVA = Program(
     "java -XshowSettings:properties -version 2>&1 | sed -n 's/ *java.home = //p'",
     (".", "/etc/java*"),
     "JAVA_HOME",
+    package="openjdk",
+    home="lib/jvm",
 )
 GO = Toolchain(
     manifest="go.mod",
@@ -82,8 +90,9 @@ GO = Toolchain(
 )
 CARGO = Toolchain(
     manifest="Cargo.toml",
-    programs=[Program("cargo", "rustc --print sysroot")],
+    programs=[Program("cargo", "rustc --print sysroot", package="rust")],
     image="rust:1",
+    versioned_image="rust:{}",
     readings=others.cargo,
     caches={"CARGO_HOME": f"{CACHES}/cargo", "CARGO_TARGET_DIR": f"{CACHES}/target"},
     offline={"CARGO_NET_OFFLINE": "true"},
@@ -100,6 +109,7 @@ MAVEN = Toolchain(
         ),
     ],
     image="maven:3",
+    versioned_image="maven:3-eclipse-temurin-{}",
     readings=others.maven,
     caches={"MAVEN_OPTS": f"-Dmaven.repo.local={CACHES}/maven"},
     ping=f"echo '{_CHILD_POM}' > pom.xml && mvn -B -q -Dmaven.repo.local=cache validate",
@@ -108,15 +118,22 @@ GRADLE = Toolchain(
     manifest="[bs]*.gradle*",
     programs=[_JAVA, Program("gradle", _above("gradle"), ("bin", "lib"), optional=True)],
     image="gradle:8",
+    versioned_image="gradle:jdk{}",
     readings=others.gradle,
     caches={"GRADLE_USER_HOME": f"{CACHES}/gradle", "GRADLE_OPTS": "-Dorg.gradle.daemon=false"},
 )
 NODE = Toolchain(
     manifest="package.json",
     programs=[
-        Program("node", "node -p 'path.resolve(process.execPath, `../..`)'", ("bin", "lib", "include"))
+        Program(
+            "node",
+            "node -p 'path.resolve(process.execPath, `../..`)'",
+            ("bin", "lib", "include"),
+            package="nodejs",
+        )
     ],
     image="node:lts",
+    versioned_image="node:{}",
     readings=node.readings,
     caches={
         "NPM_CONFIG_UPDATE_NOTIFIER": "false",

@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from execcritic.runners.catalog import CATALOG
+from execcritic.text import uncoloured
 from execcritic_harness.environments import toolchains
 from execcritic_harness.environments.readings import node
 from execcritic_harness.languages.layouts import JAVASCRIPT
@@ -29,7 +30,6 @@ from execcritic_harness.sandbox.interface import REPO, Outcome
 _SCRIPT = re.compile(r".*\.[cm]?[jt]sx?")
 _SUITE = re.compile(r"(test|.*[./_-](test|spec)s?|(.*/)?(__tests__|tests?)/.*)\.[cm]?[jt]sx?")
 _NOT_A_SUITE = re.compile(r"fixture|__mocks__|helper|util|setup|support/|/_[^/]*$", re.IGNORECASE)
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _FRAME = re.compile(r"(?m)^ +at (?:([^()\n]+) \()?(?:file://)?([^():\n]+):(\d{1,9}):\d+\)?$")
 _QUOTED_SOURCE = re.compile(r"(?m)^[ >]*\d* *[|│].*\n?")
 _QUOTED_CONDITION = re.compile(r"(?s)(?<=evaluated to a falsy value):.*")
@@ -62,10 +62,10 @@ class JavaScript(BuiltIn):
     by_file = True
 
     def fit(self, repo: Path) -> int:
-        """A runner that the `test` script calls beats one that package.json only mentions."""
-        package = node.manifest(repo)
+        """A runner that the `test` script calls beats one that a manifest of the workspace mentions."""
+        packages = [node.manifest(repo), *node.members(repo)]
         called = re.search(self.profile.command_pattern, test_script(repo))
-        return 2 if called else int(bool(re.search(self.profile.command_pattern, json.dumps(package))))
+        return 2 if called else int(bool(re.search(self.profile.command_pattern, json.dumps(packages))))
 
     def of_files(self, paths: Sequence[str]) -> list[str]:
         return suites(paths)
@@ -244,7 +244,7 @@ def record_of_result(one: Result) -> Record:
 
 def load_error(console: str) -> list[Record]:
     """Finds why a file could not be loaded, without the source that Node quotes above the error."""
-    found = _THROWN.search(_COLOUR.sub("", console))
+    found = _THROWN.search(uncoloured(console))
     return [Record(kind="collection", failure=failure_of(found[0]))] if found else []
 
 
@@ -256,7 +256,7 @@ def _record(path: str, test: _Test) -> Record:
 
 
 def failure_of(said: str) -> Failure:
-    said = _COLOUR.sub("", said)
+    said = uncoloured(said)
     frames = [
         (path if path.startswith("/") else f"{REPO}/{path}", int(line), name)
         for name, path, line in _FRAME.findall(said)

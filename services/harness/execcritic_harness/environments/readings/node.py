@@ -15,6 +15,7 @@ from execcritic_harness.sandbox.files import read_plain
 
 LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "package-lock.json": "npm"}
 MAX_TEST_FILES = 2000
+MAX_MEMBERS = 200
 
 _PNPM_OF_LOCK = {"5.3": "6", "5.4": "7", "6.0": "8", "6.1": "8", "9.0": "9"}
 _BUILDS = re.compile(r"\b(npm run|yarn|pnpm)( run)? (build|compile)( |$)")
@@ -31,6 +32,17 @@ def manifest(repo: Path) -> dict[str, Any]:
     except ValueError as error:
         raise BuildError(f"the project's package.json is not valid JSON: {error}") from None
     return found if isinstance(found, dict) else {}
+
+
+def members(repo: Path) -> list[dict[str, Any]]:
+    """Returns the manifests of the workspace's packages."""
+    listed = manifest(repo).get("workspaces", ())
+    globs = listed.get("packages", ()) if isinstance(listed, dict) else listed
+    inside = [glob.strip("/") for glob in globs if not re.search(r"\.\.|\*\*|^!", glob)]
+    found = (path.parent for glob in inside for path in repo.glob(f"{glob}/package.json"))
+    return [
+        manifest(one) for one in islice(found, MAX_MEMBERS) if one.resolve().is_relative_to(repo.resolve())
+    ]
 
 
 def install(repo: Path, frozen: bool = True) -> str:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import product
 
 from execcritic_harness.environments.readings.project import Project, Reading
 from execcritic_harness.sandbox.interface import CACHES
@@ -16,6 +17,8 @@ _FETCH_MAVEN = (
     f"(cd {CACHES} && mvn -B -q dependency:copy -Dartifact=org.apache.maven:apache-maven:{_MAVEN}:tar.gz:bin "
     "-DoutputDirectory=. && tar -xzf apache-maven-*.tar.gz)"
 )
+_JAVA_SINCE = ((2026, "25"), (2024, "21"), (2022, "17"), (2019, "11"), (0, "8"))
+_RUST = re.compile(r"""(?m)^(?:channel *= *["'])?(1\.\d{1,3}(?:\.\d{1,2})?)\b""")
 
 
 def go(project: Project) -> Iterator[Reading]:
@@ -26,16 +29,18 @@ def go(project: Project) -> Iterator[Reading]:
 
 
 def cargo(project: Project) -> Iterator[Reading]:
-    """Yields the features that CI tests with, and then ever less."""
+    """Yields the features that CI tests with, then ever less, and then the compiler that it pins."""
     every = any("--all-features" in words for words in project.ci_arguments("cargo", "test"))
     for command in ["cargo test --workspace --all-features"] * every + ["cargo test --workspace"]:
         yield Reading(f"cargo fetch && {command} --no-run", test_command=command)
     older = "export CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS=fallback"
     yield Reading(f"{older} && cargo test --no-run", test_command="cargo test")
+    if pinned := _RUST.search(project.text("rust-toolchain.toml") or project.text("rust-toolchain")):
+        yield Reading(f"{older} && cargo test --no-run", pinned[1], "cargo test")
 
 
 def maven(project: Project) -> Iterator[Reading]:
-    """Yields the whole build; then with a recent Maven; without its checks; and only its main module."""
+    """Yields the whole build; then with a recent Maven; without checks; its main module; and on its Java."""
     modules = re.findall(r"<module>\s*([\w./-]+)\s*</module>", project.text("pom.xml"))
     sizes = {name: len(list(project.repo.glob(f"{name.strip('/')}/src/test/**/*.java"))) for name in modules}
     main = [f" -pl {max(sizes, key=sizes.__getitem__)} -am"] if sizes else []
@@ -43,13 +48,25 @@ def maven(project: Project) -> Iterator[Reading]:
     for options in ("", f" {_NO_CHECKS}", *(f"{one} {_NO_CHECKS}" for one in main)):
         install = f"{_FETCH_MAVEN} && {_MVN} -B -q test{options} {_NO_TESTS}"
         yield Reading(install, test_command=f"{_MVN} -B -o test{options}")
+    for version in _java_versions(project):
+        yield Reading(f"mvn -B -q test {_NO_TESTS}", version)
 
 
 def gradle(project: Project) -> Iterator[Reading]:
-    """Yields the project's wrapper, and then the machine's Gradle. Only `test` fetches all they need."""
-    for program in ["./gradlew"] * project.has("gradlew") + ["gradle"]:
+    """Yields the project's wrapper; the machine's Gradle; and the first on its Java."""
+    programs = ["./gradlew"] * project.has("gradlew") + ["gradle"]
+    for program, version in [*product(programs, [""]), *product(programs[:1], _java_versions(project))]:
+        # Only `test` fetches all that tests need.
         install = f"{program} -q testClasses && {{ {program} -q --continue test --tests none || true; }}"
-        yield Reading(install, test_command=f"{program} --offline test")
+        yield Reading(install, version, f"{program} --offline test")
+
+
+def _java_versions(project: Project) -> list[str]:
+    """Returns the major version that the project pins, or else the long-term release of its date."""
+    for name, start in ((".java-version", ""), (".sdkmanrc", "java *= *"), (".tool-versions", "java +")):
+        if pinned := re.search(rf"(?m)^{start}(?:[a-z][\w-]*?-)?(?:1\.)?(\d{{1,2}})\b", project.text(name)):
+            return [pinned[1]]
+    return [version for year, version in _JAVA_SINCE if project.date and project.date.year >= year][:1]
 
 
 def ruby(project: Project) -> Iterator[Reading]:

@@ -29,7 +29,7 @@ class Reading(NamedTuple):
 
     install: str
     version: str = ""
-    """Of Python or Node, as one version or a range."""
+    """Of its language, as one version or a range."""
     test_command: str = ""
     bare: bool = False
     """Whether the runner is called without Bundler."""

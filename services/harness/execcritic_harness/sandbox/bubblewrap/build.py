@@ -5,9 +5,9 @@ import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from execcritic_harness.environments import inference, reuse, sources, steps, toolchains
+from execcritic_harness.environments import inference, reuse, sources, steps
 from execcritic_harness.environments.environment import BuildRequest, Environment
-from execcritic_harness.environments.interpreters import find_interpreter, find_node
+from execcritic_harness.environments.interpreters import find_interpreter, find_toolchain
 from execcritic_harness.sandbox.bubblewrap.mounts import HostImage
 from execcritic_harness.sandbox.interface import ENV, VENV, Outcome, SandboxJob
 
@@ -19,15 +19,14 @@ async def build_on_host(
     folder, repo, settings = request.folder, request.repo, request.settings
     await asyncio.to_thread(sources.materialise, request.recipe, repo, settings)
     tracked = await asyncio.to_thread(steps.tracked_files, repo)
-    full, node = inference.read(request)
+    full, wanted = inference.read(request)
     runner = request.runners[full.runner]
     # Every Base gets a Python, because agents edit files with it.
     interpreter, version = await find_interpreter(full.python or "3", settings)
     full.python = full.python and version
     tools, env, offline = [interpreter.prefix], {"VIRTUAL_ENV": VENV, "PATH": ENV["PATH"]}, dict[str, str]()
     for toolchain in runner.toolchains(repo):
-        found = await find_node(node, settings) if node else None
-        found = found or await asyncio.to_thread(toolchains.find, toolchain)
+        found = await find_toolchain(toolchain, wanted, settings)
         tools += found.paths
         env |= {**toolchain.caches, **found.env, "PATH": ":".join([*found.bins, env["PATH"]])}
         offline |= toolchain.offline
