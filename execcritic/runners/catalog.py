@@ -67,7 +67,7 @@ CATALOG = {
     ),
     "node": Profile(
         language="JavaScript",
-        command_pattern=r"\b(node|tsx)\b.* --test( |$)",
+        command_pattern=r"\b(node|tsx)\b.* --test( |\"|$)",
         selection="FILES",
         test_id=_TITLED,
     ),

@@ -12,7 +12,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from execcritic.logs.sequences import Sequence
 from execcritic.settings.training import TrainSettings
 from execcritic_learner.jobs.folder import Weights
-from execcritic_learner.training import models
+from execcritic_learner.training import linear_attention, models
 from execcritic_learner.training.trainer import Trainer
 from support import one_rank
 from support.tiny_model import make_model, make_tokenizer
@@ -107,3 +107,12 @@ def test_a_checkpoint_from_stage_1_with_sums_in_bf16_resumes(tmp_path, monkeypat
     (resumed := Trainer(weights, settings)).restore(tmp_path)
     assert resumed.logprobs(rows) == released.logprobs(rows)
     assert one_rank.first_gradient(resumed).equal(one_rank.first_gradient(released))
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_the_cpus_convolution_sees_only_each_channels_past(dilation):
+    inputs, weight, bias = torch.randn(2, 9, 5).transpose(1, 2), torch.randn(5, 4), torch.randn(5)
+    padded = torch.nn.functional.pad(inputs, (3 * dilation, 0))
+    plain = torch.conv1d(padded, weight[:, None], bias, dilation=dilation, groups=5)
+    found = linear_attention._convolve(inputs, weight, bias, "silu", dilation)
+    assert torch.allclose(found, torch.nn.functional.silu(plain), atol=1e-5)

@@ -56,7 +56,7 @@ async def find_toolchain(toolchain: Toolchain, version: str, settings: Settings)
     except OperationalError as error:
         raise InstallError(f"this reading needs {first.package} {version}, and {error}.") from None
     rest = await asyncio.to_thread(toolchains.find, replace(toolchain, programs=others))
-    home = {first.variable: str(prefix / first.home)} if first.variable else {}
+    home = {first.variable: str((prefix / "bin" / first.name).resolve().parents[1])} if first.variable else {}
     return Found([prefix, *rest.paths], [str(prefix / "bin"), *rest.bins], rest.env | home)
 
 

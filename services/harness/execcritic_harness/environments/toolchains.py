@@ -32,8 +32,6 @@ class Program:
     optional: bool = False
     package: str = ""
     """Its name on conda-forge, which has the version that a reading asks of a toolchain's first program."""
-    home: str = "."
-    """Where `variable` points in that package."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +75,6 @@ _JAVA = Program(
     (".", "/etc/java*"),
     "JAVA_HOME",
     package="openjdk",
-    home="lib/jvm",
 )
 GO = Toolchain(
     manifest="go.mod",

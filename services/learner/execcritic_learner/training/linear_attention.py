@@ -1,7 +1,7 @@
-"""Keeps the cost of linear attention linear on a CPU.
+"""Makes linear attention cheap on a CPU.
 
-On a GPU, transformers uses the kernels of flash-linear-attention. Its fallback copies the whole sequence for
-each chunk in the backward pass, so here it is given a short segment at a time.
+On a GPU, transformers uses the kernels of flash-linear-attention and causal-conv1d. Its fallback for the
+first copies the whole sequence for each chunk in the backward pass, and that for the second transposes it.
 """
 
 import functools
@@ -11,19 +11,39 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.activations import ACT2FN
 
 SEGMENT_TOKENS = 128
 
-_RULE = "torch_chunk_gated_delta_rule"
+_RULE, _CONVOLUTION = "torch_chunk_gated_delta_rule", "causal_conv1d_fn"
 
 Rule = Callable[..., tuple[Tensor, Tensor | None]]
 
 
-def segment_fallback(model: Any) -> None:
-    """Changes the gated delta rule of this kind of model, if it has one, for the whole process."""
+def replace_fallbacks(model: Any) -> None:
+    """Changes the delta rule and convolution of this kind of model, if it has them, for the whole process."""
     for module in {sys.modules[type(part).__module__] for part in model.modules()}:
         if (rule := vars(module).get(_RULE)) and not isinstance(rule, functools.partial):
             setattr(module, _RULE, functools.partial(_in_segments, rule))
+            setattr(module, _CONVOLUTION, _convolve)
+
+
+def _convolve(
+    inputs_BCT: Tensor,
+    weight_CK: Tensor,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    dilation: int = 1,
+    **_: Any,
+) -> Tensor:
+    """Convolves each channel with its past. Only in two dimensions does torch leave the channels last."""
+    (channels, width), tokens = weight_CK.shape, inputs_BCT.shape[2]
+    inputs_BC1T, padding = inputs_BCT.to(weight_CK.dtype)[:, :, None], (0, (width - 1) * dilation)
+    padded_BC1T = torch.conv2d(
+        inputs_BC1T, weight_CK[:, None, None], bias, 1, padding, (1, dilation), channels
+    )
+    outputs_BCT = padded_BC1T[:, :, 0, :tokens]
+    return (ACT2FN[activation](outputs_BCT) if activation else outputs_BCT).to(inputs_BCT.dtype)
 
 
 def _in_segments(

@@ -19,7 +19,7 @@ from execcritic.settings.training import TrainSettings
 from execcritic_learner.jobs.folder import Weights
 from execcritic_learner.training import losses, models
 from execcritic_learner.training.allocator import keep_freed_memory
-from execcritic_learner.training.linear_attention import segment_fallback
+from execcritic_learner.training.linear_attention import replace_fallbacks
 from execcritic_learner.training.logprobs import fusable_head, token_logprobs
 from execcritic_learner.training.prefix_groups import Duplicates, PrefixGroup, group_by_prefix, shard
 from execcritic_learner.training.shared_prefix import SharedPrefix, has_plain_cache
@@ -47,7 +47,7 @@ class Trainer:
                 offload=settings.offload and torch.cuda.is_available()
             )
         if not torch.cuda.is_available():
-            segment_fallback(self._model)
+            replace_fallbacks(self._model)
             keep_freed_memory()
         # Each rank must gather the same weights in the same order, whichever experts its tokens choose.
         blocks = {
