@@ -68,10 +68,10 @@ class Cluster:
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory, models):
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"), models)
-    yield cluster
-    cluster.stack.stop(keep=False)
+def deployed(tmp_path_factory, models):
+    deployed = Cluster(tmp_path_factory.mktemp("cluster"), models)
+    yield deployed
+    deployed.stack.stop(keep=False)
 
 
 @pytest.fixture
@@ -86,41 +86,41 @@ def test_a_service_does_not_listen_beyond_loopback_unguarded(alone):
     assert "without tls.cert_file and tls.key_file and token" in output
 
 
-def test_only_the_token_opens_the_api(cluster):
-    assert "0 episodes running, 0 waiting" in cluster("status")
-    assert "the token is wrong" in cluster(
+def test_only_the_token_opens_the_api(deployed):
+    assert "0 episodes running, 0 waiting" in deployed("status")
+    assert "the token is wrong" in deployed(
         "status", status=2, EXECCRITIC_TOKEN="another-token-of-some-length"
     )
 
 
-def test_a_detached_run_is_watched_cancelled_fetched_and_archived(cluster, tasks, tmp_path):
+def test_a_detached_run_is_watched_cancelled_fetched_and_archived(deployed, tasks, tmp_path):
     released, log, shelf = threading.Event(), tmp_path / "log", tmp_path / "shelf"
     usage = {"usage": {"prompt_tokens": 100, "completion_tokens": 7}}
     script = Script(repair=[lambda _: released.wait(300) and FIX[0] | usage, FIX[1] | usage])
-    arguments = ["run", tasks, "--out", log, "--samples", 3, "--tests", "oracle", *cluster.model(script)]
-    cluster(*arguments, "--detach")
-    archiving = cluster.cli.start("archive", shelf, **cluster.env)
+    arguments = ["run", tasks, "--out", log, "--samples", 3, "--tests", "oracle", *deployed.model(script)]
+    deployed(*arguments, "--detach")
+    archiving = deployed.cli.start("archive", shelf, **deployed.env)
     wait_until(lambda: len(script.requests["repair"]) == 2 and (shelf / "_cursor.json").exists())
-    wait_until(lambda: "Episodes: 3, 2 playing, 1 waiting" in cluster("status", log))
-    cluster("fetch", log)
-    assert [cluster.metric(f"execcritic_episodes_{what}") for what in ("running", "waiting")] == [2, 1]
+    wait_until(lambda: "Episodes: 3, 2 playing, 1 waiting" in deployed("status", log))
+    deployed("fetch", log)
+    assert [deployed.metric(f"execcritic_episodes_{what}") for what in ("running", "waiting")] == [2, 1]
     (waiting,) = (name for name in Log(log).episode_ids() if not Log(log).episode(name).state.started)
-    assert "cancelled: 1" in cluster("cancel", log, waiting)
+    assert "cancelled: 1" in deployed("cancel", log, waiting)
     wait_until(lambda: list(shelf.glob("*/events/*.pb")))
     archiving.kill()
     finish(archiving, -9)
 
     released.set()
-    assert "2 finished, 1 masked" in cluster("fetch", log, "--wait", status=3)
-    assert cluster.metric("execcritic_episodes_ended_total", ending="passed", masked="false") == 2
-    assert cluster.metric("execcritic_episodes_ended_total", ending="cancelled", masked="true") == 1
-    assert cluster.metric("execcritic_verdicts_total", verdict="PASS") == 2
-    assert cluster.metric("execcritic_tokens_total", role="repair", kind="completion") == 4 * 7
-    assert cluster.metric("execcritic_events_set_aside_total") == 0
+    assert "2 finished, 1 masked" in deployed("fetch", log, "--wait", status=3)
+    assert deployed.metric("execcritic_episodes_ended_total", ending="passed", masked="false") == 2
+    assert deployed.metric("execcritic_episodes_ended_total", ending="cancelled", masked="true") == 1
+    assert deployed.metric("execcritic_verdicts_total", verdict="PASS") == 2
+    assert deployed.metric("execcritic_tokens_total", role="repair", kind="completion") == 4 * 7
+    assert deployed.metric("execcritic_events_set_aside_total") == 0
 
-    cluster(*arguments)
-    cluster("archive", shelf, "--once")
-    cluster("fetch", tmp_path / "copy", "--run", Log(log).run_id)
+    deployed(*arguments)
+    deployed("archive", shelf, "--once")
+    deployed("fetch", tmp_path / "copy", "--run", Log(log).run_id)
     assert [row["resolved"] for row in read_rows(log / "results.jsonl")] == [True] * 3
     assert read_rows(shelf / Log(log).run_id / "results.jsonl") == read_rows(log / "results.jsonl")
     for copy in (*find_logs(shelf), Log(tmp_path / "copy")):
@@ -130,17 +130,17 @@ def test_a_detached_run_is_watched_cancelled_fetched_and_archived(cluster, tasks
         ]
 
 
-def test_a_draining_harness_finishes_its_command_and_the_run_goes_on(cluster, tasks, tmp_path):
+def test_a_draining_harness_finishes_its_command_and_the_run_goes_on(deployed, tasks, tmp_path):
     script = Script(repair=[bash("sleep 2"), *FIX])
-    arguments = ["run", tasks, "--out", tmp_path / "log", "--tests", "none", *cluster.model(script)]
-    command, harness = cluster.cli.start(*arguments, **cluster.env), cluster.stack.children["harness"]
+    arguments = ["run", tasks, "--out", tmp_path / "log", "--tests", "none", *deployed.model(script)]
+    command, harness = deployed.cli.start(*arguments, **deployed.env), deployed.stack.children["harness"]
     wait_until(lambda: sleeping(harness))
     harness.process().terminate()
-    wait_until(lambda: cluster.get("/readyz") is None)
-    assert cluster.get("/healthz") is not None
+    wait_until(lambda: deployed.get("/readyz") is None)
+    assert deployed.get("/healthz") is not None
     wait_until(lambda: not harness.process())
     stopped_at = time.time()
-    cluster.start_harness()
+    deployed.start_harness()
     finish(command)
     (episode,) = Log(tmp_path / "log")
     ran = [step.event for step in episode.steps if step.turn]
@@ -148,12 +148,12 @@ def test_a_draining_harness_finishes_its_command_and_the_run_goes_on(cluster, ta
     assert episode.result().resolved
 
 
-def test_provisioning_is_safe_to_repeat_and_never_reshapes_a_topic(cluster):
-    login = cluster.stack.login("admin")
+def test_provisioning_is_safe_to_repeat_and_never_reshapes_a_topic(deployed):
+    login = deployed.stack.login("admin")
     env = {
         "EXECCRITIC_KAFKA__BOOTSTRAP": login.bootstrap,
         "EXECCRITIC_KAFKA__USER": "admin",
         "EXECCRITIC_KAFKA__PASSWORD": login.password.get_secret_value(),
     }
-    assert "New topics: 0" in cluster("provision", "--partitions", 1, "--replicas", 1, **env)
-    assert "has 1 partitions" in cluster("provision", "--partitions", 8, "--replicas", 1, status=2, **env)
+    assert "New topics: 0" in deployed("provision", "--partitions", 1, "--replicas", 1, **env)
+    assert "has 1 partitions" in deployed("provision", "--partitions", 8, "--replicas", 1, status=2, **env)

@@ -17,6 +17,9 @@ _FETCH_MAVEN = (
     f"(cd {CACHES} && mvn -B -q dependency:copy -Dartifact=org.apache.maven:apache-maven:{_MAVEN}:tar.gz:bin "
     "-DoutputDirectory=. && tar -xzf apache-maven-*.tar.gz)"
 )
+# A Java that is fetched knows nothing of the authorities that the machine trusts.
+_STORE = "/etc/ssl/certs/java/cacerts"
+_TRUST = f"{{ [ ! -e {_STORE} ] || export JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore={_STORE}; }} && "
 _JAVA_SINCE = ((2026, "25"), (2024, "21"), (2022, "17"), (2019, "11"), (0, "8"))
 _RUST = re.compile(r"""(?m)^(?:channel *= *["'])?(1\.\d{1,3}(?:\.\d{1,2})?)\b""")
 
@@ -49,7 +52,7 @@ def maven(project: Project) -> Iterator[Reading]:
         install = f"{_FETCH_MAVEN} && {_MVN} -B -q test{options} {_NO_TESTS}"
         yield Reading(install, test_command=f"{_MVN} -B -o test{options}")
     for version in _java_versions(project):
-        yield Reading(f"mvn -B -q test {_NO_TESTS}", version)
+        yield Reading(f"{_TRUST}mvn -B -q test {_NO_TESTS}", version)
 
 
 def gradle(project: Project) -> Iterator[Reading]:
@@ -58,7 +61,7 @@ def gradle(project: Project) -> Iterator[Reading]:
     for program, version in [*product(programs, [""]), *product(programs[:1], _java_versions(project))]:
         # Only `test` fetches all that tests need.
         install = f"{program} -q testClasses && {{ {program} -q --continue test --tests none || true; }}"
-        yield Reading(install, version, f"{program} --offline test")
+        yield Reading(_TRUST * bool(version) + install, version, f"{program} --offline test")
 
 
 def _java_versions(project: Project) -> list[str]:
