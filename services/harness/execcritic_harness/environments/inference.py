@@ -3,12 +3,14 @@
 import configparser
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
 
 from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.environments import sources, toolchains
 from execcritic_harness.environments.environment import BuildRequest
-from execcritic_harness.environments.readings import cmake, python
+from execcritic_harness.environments.readings import cmake, node, python
 from execcritic_harness.environments.readings.project import Project, Reading
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.runners.registry import BUILT_IN
@@ -94,8 +96,9 @@ def _runner(project: Project) -> str:
 
 def _of_another_language(project: Project) -> str:
     present = [one for one in toolchains.INFERRED if any(project.repo.glob(one.manifest))]
-    for toolchain in present:
-        fits = {name: one.fit(project.repo) for name, one in BUILT_IN.items() if one.toolchain is toolchain}
+    roots = [(toolchain, project.repo) for toolchain in present]
+    for toolchain, folder in chain(roots, _members(project)):
+        fits = {name: one.fit(folder) for name, one in BUILT_IN.items() if one.toolchain is toolchain}
         if any(fits.values()):
             return max(fits, key=fits.__getitem__)
     if toolchains.NODE in present:
@@ -105,6 +108,11 @@ def _of_another_language(project: Project) -> str:
             "and a test command that writes JUnit XML."
         )
     return ""
+
+
+def _members(project: Project) -> Iterator[tuple[toolchains.Toolchain, Path]]:
+    """Yields a workspace's packages. They are read only if no root's manifest names a runner."""
+    yield from ((toolchains.NODE, folder) for folder in node.members(project.repo))
 
 
 def _test_paths(project: Project, runner: Runner) -> list[str]:

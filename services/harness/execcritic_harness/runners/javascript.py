@@ -62,10 +62,10 @@ class JavaScript(BuiltIn):
     by_file = True
 
     def fit(self, repo: Path) -> int:
-        """A runner that the `test` script calls beats one that a manifest of the workspace mentions."""
-        packages = [node.manifest(repo), *node.members(repo)]
+        """A runner that the `test` script calls beats one that package.json only mentions."""
+        package = node.manifest(repo)
         called = re.search(self.profile.command_pattern, test_script(repo))
-        return 2 if called else int(bool(re.search(self.profile.command_pattern, json.dumps(packages))))
+        return 2 if called else int(bool(re.search(self.profile.command_pattern, json.dumps(package))))
 
     def of_files(self, paths: Sequence[str]) -> list[str]:
         return suites(paths)

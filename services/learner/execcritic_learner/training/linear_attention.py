@@ -1,7 +1,7 @@
 """Makes linear attention cheap on a CPU.
 
-On a GPU, transformers uses the kernels of flash-linear-attention and causal-conv1d. Its fallback for the
-first copies the whole sequence for each chunk in the backward pass, and that for the second transposes it.
+There, transformers falls back to plain torch. Its delta rule copies the whole sequence for each chunk in the
+backward pass, so here it is given a short segment at a time. Its convolution transposes the sequence twice.
 """
 
 import functools

@@ -34,15 +34,13 @@ def manifest(repo: Path) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def members(repo: Path) -> list[dict[str, Any]]:
-    """Returns the manifests of the workspace's packages."""
-    listed = manifest(repo).get("workspaces", ())
+def members(repo: Path) -> Iterator[Path]:
+    """Returns the folders of the workspace's packages."""
+    listed = manifest(repo).get("workspaces") or ()
     globs = listed.get("packages", ()) if isinstance(listed, dict) else listed
-    inside = [glob.strip("/") for glob in globs if not re.search(r"\.\.|\*\*|^!", glob)]
+    inside = [glob for glob in globs if not re.search(r"\.\.|\*\*|^([!/]|$)", glob)]
     found = (path.parent for glob in inside for path in repo.glob(f"{glob}/package.json"))
-    return [
-        manifest(one) for one in islice(found, MAX_MEMBERS) if one.resolve().is_relative_to(repo.resolve())
-    ]
+    return (one for one in islice(found, MAX_MEMBERS) if one.resolve().is_relative_to(repo.resolve()))
 
 
 def install(repo: Path, frozen: bool = True) -> str:
