@@ -67,7 +67,7 @@ git ls-files -z --others --directory | LC_ALL=C sed -z 's|[][*?\\ ]|\\&|g; s|^|/
 git ls-files -z --others --directory -x __pycache__ -x node_modules -x '.*' -x '*-info' |
   head -zn 200 > {EXCHANGE}/products
 printf '%s\n' __pycache__/ '*.pyc' .pytest_cache/ .hypothesis/ .mypy_cache/ .ruff_cache/ .coverage \
-  .phpunit.result.cache .phpunit.cache/ >> .git/info/exclude
+  .phpunit.result.cache .phpunit.cache/ .tap/ .nyc_output/ >> .git/info/exclude
 # pytest would load these in place of the tests that we rewrite.
 find . \( -name '*-pytest-*.pyc' -o -name '*-PYTEST.pyc' \) -delete
 stored=$(git cat-file --batch-all-objects --batch-check | wc -l)
