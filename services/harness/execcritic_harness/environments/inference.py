@@ -3,9 +3,8 @@
 import configparser
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
-from pathlib import Path
 
 from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.environments import sources, toolchains
@@ -97,7 +96,8 @@ def _runner(project: Project) -> str:
 def _of_another_language(project: Project) -> str:
     present = [one for one in toolchains.INFERRED if any(project.repo.glob(one.manifest))]
     roots = [(toolchain, project.repo) for toolchain in present]
-    for toolchain, folder in chain(roots, _members(project)):
+    members = ((toolchains.NODE, folder) for folder in node.members(project.repo))
+    for toolchain, folder in chain(roots, members):
         fits = {name: one.fit(folder) for name, one in BUILT_IN.items() if one.toolchain is toolchain}
         if any(fits.values()):
             return max(fits, key=fits.__getitem__)
@@ -108,11 +108,6 @@ def _of_another_language(project: Project) -> str:
             "and a test command that writes JUnit XML."
         )
     return ""
-
-
-def _members(project: Project) -> Iterator[tuple[toolchains.Toolchain, Path]]:
-    """Yields a workspace's packages. They are read only if no root's manifest names a runner."""
-    yield from ((toolchains.NODE, folder) for folder in node.members(project.repo))
 
 
 def _test_paths(project: Project, runner: Runner) -> list[str]:

@@ -35,12 +35,12 @@ def manifest(repo: Path) -> dict[str, Any]:
 
 
 def members(repo: Path) -> Iterator[Path]:
-    """Returns the folders of the workspace's packages."""
+    """Yields the folders of the workspace's packages."""
     listed = manifest(repo).get("workspaces") or ()
     globs = listed.get("packages", ()) if isinstance(listed, dict) else listed
     inside = [glob for glob in globs if not re.search(r"\.\.|\*\*|^([!/]|$)", glob)]
     found = (path.parent for glob in inside for path in repo.glob(f"{glob}/package.json"))
-    return (one for one in islice(found, MAX_MEMBERS) if one.resolve().is_relative_to(repo.resolve()))
+    yield from (one for one in islice(found, MAX_MEMBERS) if one.resolve().is_relative_to(repo.resolve()))
 
 
 def install(repo: Path, frozen: bool = True) -> str:
