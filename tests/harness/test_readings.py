@@ -104,6 +104,20 @@ def test_a_runner_that_only_a_workspaces_package_names_is_found(driver, tmp_path
     assert driver.build(write_tree(tmp_path, files)).recipe.runner == "node"
 
 
+@pytest.mark.parametrize(
+    ("file", "text", "expected"),
+    [
+        ("pnpm-workspace.yaml", "\ufeffpackages:\r\n  - 'libs/**'\r\n  - '!**/test/**'\r\n", ["a", "b"]),
+        ("pnpm-workspace.yaml", "catalog:\n  chalk: ^4\n", []),
+        ("package.json", '{"workspaces": {"packages": ["libs/b", 1, "./libs/a/"]}}', ["b", "a"]),
+        ("package.json", '{"workspaces": true}', []),
+    ],
+)
+def test_each_package_managers_workspace_is_listed_in_order(tmp_path, file, text, expected):
+    repo = write_tree(tmp_path, {file: text, "libs/b/package.json": "{}", "libs/a/package.json": "{}"})
+    assert [folder.name for folder in node.members(Project(repo))] == expected
+
+
 def test_cargo_tests_with_the_features_that_ci_does(tmp_path):
     first = next(others.cargo(Project(write_tree(tmp_path, workflow("cargo test --all-features")))))
     assert first.test_command == "cargo test --workspace --all-features"

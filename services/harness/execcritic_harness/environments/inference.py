@@ -96,7 +96,7 @@ def _runner(project: Project) -> str:
 def _of_another_language(project: Project) -> str:
     present = [one for one in toolchains.INFERRED if any(project.repo.glob(one.manifest))]
     roots = [(toolchain, project.repo) for toolchain in present]
-    members = ((toolchains.NODE, folder) for folder in node.members(project.repo))
+    members = ((toolchains.NODE, folder) for folder in node.members(project))
     for toolchain, folder in chain(roots, members):
         fits = {name: one.fit(folder) for name, one in BUILT_IN.items() if one.toolchain is toolchain}
         if any(fits.values()):

@@ -9,6 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from execcritic_harness.environments.readings.project import Project, Reading
 from execcritic_harness.environments.sources import BuildError
 from execcritic_harness.sandbox.files import read_plain
@@ -34,12 +36,17 @@ def manifest(repo: Path) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def members(repo: Path) -> Iterator[Path]:
-    """Yields the folders of the workspace's packages."""
-    listed = manifest(repo).get("workspaces") or ()
-    globs = listed.get("packages", ()) if isinstance(listed, dict) else listed
-    inside = [glob for glob in globs if not re.search(r"\.\.|\*\*|^([!/]|$)", glob)]
-    found = (path.parent for glob in inside for path in repo.glob(f"{glob}/package.json"))
+def members(project: Project) -> Iterator[Path]:
+    """Yields the folders of the workspace's packages. It follows a `**` one level down."""
+    repo = project.repo
+    try:
+        listed = yaml.safe_load(project.text("pnpm-workspace.yaml")) or manifest(repo).get("workspaces")
+    except yaml.YAMLError as error:
+        raise BuildError(f"the project's pnpm-workspace.yaml is not valid YAML: {error}") from None
+    listed = listed.get("packages") if isinstance(listed, dict) else listed
+    globs = [glob for glob in listed if isinstance(glob, str)] if isinstance(listed, list) else []
+    inside = [re.sub(r"\*+", "*", glob) for glob in globs if not re.search(r"\.\.|^([!/]|$)", glob)]
+    found = (path.parent for glob in inside for path in sorted(repo.glob(f"{glob}/package.json")))
     yield from (one for one in islice(found, MAX_MEMBERS) if one.resolve().is_relative_to(repo.resolve()))
 
 
