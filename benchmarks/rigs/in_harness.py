@@ -10,7 +10,7 @@ import time
 
 from execcritic.settings import load_settings
 from execcritic.v1.tasks_pb2 import ContainerImage, Recipe
-from execcritic_harness.environments.builder import Environments
+from execcritic_harness.execution.executor import Executor
 from execcritic_harness.sandbox.interface import SandboxJob
 from execcritic_harness.sandbox.locate import open_sandbox
 
@@ -18,7 +18,7 @@ from execcritic_harness.sandbox.locate import open_sandbox
 async def main(recipe: Recipe, rounds: int) -> None:
     settings = load_settings(flags={"sandbox": {"kubernetes": {"check_network": False}}})
     async with open_sandbox(settings) as sandbox:
-        image = (await Environments(sandbox, settings).get(recipe)).image
+        image = (await Executor(sandbox, settings).environments.get(recipe)).image
         seconds: dict[str, list[float]] = {"scratch": [], "workspace": []}
         for kind, times in seconds.items():
             for _ in range(rounds + 1):
