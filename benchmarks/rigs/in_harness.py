@@ -8,28 +8,29 @@ import json
 import sys
 import time
 
-from execcritic.settings import load_settings
+from execcritic.settings import Settings, load_settings
 from execcritic.v1.tasks_pb2 import ContainerImage, Recipe
 from execcritic_harness.execution.executor import Executor
 from execcritic_harness.sandbox.interface import SandboxJob
 from execcritic_harness.sandbox.locate import open_sandbox
 
 
-async def main(recipe: Recipe, rounds: int) -> None:
-    settings = load_settings(flags={"sandbox": {"kubernetes": {"check_network": False}}})
+async def measure(settings: Settings, image: ContainerImage, rounds: int) -> dict[str, list[float]]:
     async with open_sandbox(settings) as sandbox:
-        image = (await Executor(sandbox, settings).environments.get(recipe)).image
+        built = await Executor(sandbox, settings).environments.get(Recipe(image=image, runner="unittest"))
         seconds: dict[str, list[float]] = {"scratch": [], "workspace": []}
         for kind, times in seconds.items():
             for _ in range(rounds + 1):
-                started, workspace = time.monotonic(), getattr(sandbox, kind)(image)
+                started, workspace = time.monotonic(), getattr(sandbox, kind)(built.image)
                 assert (await workspace.run(SandboxJob("", 600))).exit_code == 0
                 times.append(time.monotonic() - started)
                 # As a test run would, this leaves something to undo.
                 used = await workspace.run(SandboxJob("[ ! -e new ] && touch new /tmp/new calc.py", 600))
                 assert used.exit_code == 0
                 await workspace.close()
-    print(json.dumps({"test_pod": seconds["scratch"][1:], "new_pod": seconds["workspace"][1:]}))
+    return {"test_pod": seconds["scratch"][1:], "new_pod": seconds["workspace"][1:]}
 
 
-asyncio.run(main(Recipe(image=ContainerImage(name=sys.argv[1]), runner="unittest"), int(sys.argv[2])))
+if __name__ == "__main__":
+    unchecked = load_settings(flags={"sandbox": {"kubernetes": {"check_network": False}}})
+    print(json.dumps(asyncio.run(measure(unchecked, ContainerImage(name=sys.argv[1]), int(sys.argv[2])))))

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import json
+import runpy
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -285,3 +287,9 @@ def test_a_cluster_that_cannot_be_used_is_named_at_the_start(open_pods, apiserve
 )
 def test_a_pulled_image_is_pinned(name, image_id, wanted):
     assert pinned(name, image_id) == wanted
+
+
+def test_the_benchmark_of_pods_times_each_round_of_both_kinds(driver, image):
+    measure = runpy.run_path(Path(__file__).parents[2] / "benchmarks/rigs/in_harness.py")["measure"]
+    seconds = driver.wait(measure(driver.settings, image, 1))
+    assert {kind: len(times) for kind, times in seconds.items()} == {"test_pod": 1, "new_pod": 1}
