@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from execcritic.runners.catalog import CATALOG
 from execcritic_harness.environments import toolchains
@@ -33,6 +33,9 @@ class Gradle(BuiltIn):
     default_command = "./gradlew --offline test"
     flags = r"-[qi]|--(quiet|info|offline)"
     valued = ("--tests",)
+
+    def command_for(self, repo: Path) -> str:
+        return self.default_command if (repo / "gradlew").exists() else "gradle --offline test"
 
     def launch(self, run: Invocation) -> Launch:
         selects = any(word.partition("=")[0] == "--tests" for word in run.words)
