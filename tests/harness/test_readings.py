@@ -11,6 +11,7 @@ from execcritic.v1.tasks_pb2 import GitCommit, Recipe
 from execcritic_harness.environments import sources
 from execcritic_harness.environments.readings import cmake, node, others, python
 from execcritic_harness.environments.readings.project import Project
+from execcritic_harness.runners.registry import BUILT_IN
 from support import write_tree
 from support.projects import JAVA_TEST, POM, RUST
 from support.repositories import commit, git
@@ -108,6 +109,9 @@ def test_a_runner_that_only_a_workspaces_package_names_is_found(driver, tmp_path
     ("file", "text", "expected"),
     [
         ("pnpm-workspace.yaml", "\ufeffpackages:\r\n  - 'libs/**'\r\n  - '!**/test/**'\r\n", ["a", "b"]),
+        ("pnpm-workspace.yaml", "packages: ['libs/*', '!**/a/**']", ["b"]),
+        ("pnpm-workspace.yaml", "packages: ['libs/*', '!**/libs/**']", []),
+        ("package.json", '{"workspaces": ["libs/*", "!./libs/b"]}', ["a"]),
         ("pnpm-workspace.yaml", "catalog:\n  chalk: ^4\n", []),
         ("package.json", '{"workspaces": {"packages": ["libs/b", 1, "./libs/a/"]}}', ["b", "a"]),
         ("package.json", '{"workspaces": true}', []),
@@ -116,6 +120,31 @@ def test_a_runner_that_only_a_workspaces_package_names_is_found(driver, tmp_path
 def test_each_package_managers_workspace_is_listed_in_order(tmp_path, file, text, expected):
     repo = write_tree(tmp_path, {file: text, "libs/b/package.json": "{}", "libs/a/package.json": "{}"})
     assert [folder.name for folder in node.members(Project(repo))] == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "command"),
+    [
+        ({"build.gradle": ""}, "gradle --offline test"),
+        ({"build.gradle": "", "gradlew": ""}, "./gradlew --offline test"),
+    ],
+)
+def test_gradle_is_called_through_its_wrapper_if_there_is_one(tmp_path, files, command):
+    assert BUILT_IN["gradle"].command_for(write_tree(tmp_path, files)) == command
+
+
+def test_tests_that_load_node_test_run_under_it_whatever_starts_them(tmp_path):
+    files = {"package.json": '{"scripts": {"test": "borp"}}', "test/a.test.js": "require('node:assert')"}
+    assert not BUILT_IN["node"].fit(write_tree(tmp_path, files))
+    assert BUILT_IN["node"].fit(write_tree(tmp_path, {"test/b.test.mjs": "import test from 'node:test'"}))
+
+
+@pytest.mark.parametrize("call", ["npm run unit", "yarn unit", "node --run unit"])
+def test_a_script_that_the_test_script_runs_names_the_runner_and_its_settings(tmp_path, call):
+    scripts = {"test": f"npm run lint && {call}", "unit": "jest -c unit.json", "bench": "vitest bench"}
+    repo = write_tree(tmp_path, {"package.json": json.dumps({"scripts": scripts})})
+    assert BUILT_IN["jest"].fit(repo) > BUILT_IN["vitest"].fit(repo)
+    assert BUILT_IN["jest"].command_for(repo).endswith(" -c unit.json")
 
 
 def test_cargo_tests_with_the_features_that_ci_does(tmp_path):

@@ -6,6 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from execcritic.runners.catalog import CATALOG
 from execcritic_harness.environments import toolchains
+from execcritic_harness.environments.readings import others
+from execcritic_harness.environments.readings.project import Project
 from execcritic_harness.languages.layouts import GRADLE
 from execcritic_harness.runners import java, junit
 from execcritic_harness.runners.report import Report
@@ -35,7 +37,7 @@ class Gradle(BuiltIn):
     valued = ("--tests",)
 
     def command_for(self, repo: Path) -> str:
-        return self.default_command if (repo / "gradlew").exists() else "gradle --offline test"
+        return f"{others.gradle_programs(Project(repo))[0]} --offline test"
 
     def launch(self, run: Invocation) -> Launch:
         selects = any(word.partition("=")[0] == "--tests" for word in run.words)

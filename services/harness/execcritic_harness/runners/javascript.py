@@ -30,6 +30,7 @@ from execcritic_harness.sandbox.interface import REPO, Outcome
 _SCRIPT = re.compile(r".*\.[cm]?[jt]sx?")
 _SUITE = re.compile(r"(test|.*[./_-](test|spec)s?|(.*/)?(__tests__|tests?)/.*)\.[cm]?[jt]sx?")
 _NOT_A_SUITE = re.compile(r"fixture|__mocks__|helper|util|setup|support/|/_[^/]*$", re.IGNORECASE)
+_RUNS_SCRIPT = re.compile(r"\b(?:npm|yarn|pnpm|node)(?: (?:--)?run)? ([\w:.-]+)")
 _FRAME = re.compile(r"(?m)^ +at (?:([^()\n]+) \()?(?:file://)?([^():\n]+):(\d{1,9}):\d+\)?$")
 _QUOTED_SOURCE = re.compile(r"(?m)^[ >]*\d* *[|│].*\n?")
 _QUOTED_CONDITION = re.compile(r"(?s)(?<=evaluated to a falsy value):.*")
@@ -177,9 +178,11 @@ def _is_support(path: str) -> bool:
 
 
 def test_script(repo: Path) -> str:
-    """Returns the commands of package.json's `test` script, and of the scripts whose names start so."""
-    named = sorted(node.scripts(repo).items())
-    return " ; ".join(command for name, command in named if name.startswith("test"))
+    """Returns the commands of the scripts whose names start with `test`, and of those that `test` runs."""
+    named = node.scripts(repo)
+    own = sorted(name for name in named if name.startswith("test"))
+    called = [name for name in _RUNS_SCRIPT.findall(named.get("test", "")) if name in named]
+    return " ; ".join(named[name] for name in dict.fromkeys([*own, *called]))
 
 
 def step_calling(repo: Path, pattern: str) -> list[str]:

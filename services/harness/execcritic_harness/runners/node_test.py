@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from execcritic.runners.catalog import CATALOG
+from execcritic_harness.environments.readings import node
+from execcritic_harness.environments.readings.project import Project
 from execcritic_harness.runners.javascript import (
     JavaScript,
     canary_by_import,
@@ -32,6 +34,10 @@ class NodeTest(JavaScript):
     profile = CATALOG["node"]
     default_command = "node --test"
     valued = ("--test-name-pattern",)
+
+    def fit(self, repo: Path) -> int:
+        """Counts a project whose tests load `node:test`, whatever program starts them."""
+        return super().fit(repo) or int("node:test" in node.imported_by_tests(Project(repo)))
 
     def command_for(self, repo: Path) -> str:
         """Keeps the loaders of the project's `test` script."""

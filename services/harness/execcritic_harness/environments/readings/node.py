@@ -5,8 +5,9 @@ import re
 import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
@@ -21,7 +22,7 @@ MAX_MEMBERS = 200
 
 _PNPM_OF_LOCK = {"5.3": "6", "5.4": "7", "6.0": "8", "6.1": "8", "9.0": "9"}
 _BUILDS = re.compile(r"\b(npm run|yarn|pnpm)( run)? (build|compile)( |$)")
-_PACKAGE = re.compile(r"""(?:require\(|from |import )['"]((?:@[\w.-]+/)?[\w.-]+)""")
+_PACKAGE = re.compile(r"""(?:require\(|from |import )['"]((?:@[\w.-]+/|node:)?[\w.-]+)""")
 _RUNS = re.compile(
     r"jest|vite|mocha|chai|karma|jasmine|qunit|babel|swc|jsdom|^(ava|tape?|tsx|ts-node|typescript)$"
 )
@@ -47,7 +48,12 @@ def members(project: Project) -> Iterator[Path]:
     globs = [glob for glob in listed if isinstance(glob, str)] if isinstance(listed, list) else []
     inside = [re.sub(r"\*+", "*", glob) for glob in globs if not re.search(r"\.\.|^([!/]|$)", glob)]
     found = (path.parent for glob in inside for path in sorted(repo.glob(f"{glob}/package.json")))
-    yield from (one for one in islice(found, MAX_MEMBERS) if one.resolve().is_relative_to(repo.resolve()))
+    excluded = [f"/{PurePosixPath(glob[1:])}".removesuffix("/**") for glob in globs if glob.startswith("!")]
+    for one in islice(found, MAX_MEMBERS):
+        name = f"/{one.relative_to(repo)}/"
+        is_excluded = any(fnmatchcase(name, f"{glob.replace('/**/', '*/')}/*") for glob in excluded)
+        if not is_excluded and one.resolve().is_relative_to(repo.resolve()):
+            yield one
 
 
 def install(repo: Path, frozen: bool = True) -> str:
@@ -100,11 +106,16 @@ def readings(project: Project) -> Iterator[Reading]:
     yield Reading(own + second, then)
 
 
-def _without_unused(project: Project, command: str) -> str:
-    """Returns an install that leaves out the development packages which no test or runner's setting names."""
+def imported_by_tests(project: Project) -> set[str]:
+    """Returns the packages, and the modules of Node's, that the test files load."""
     globs = ("*test*/**/*.*[jt]s", "spec/**/*.*[jt]s", "src/**/*.test.*", "src/**/*.spec.*", "test.*")
     files = islice((path for glob in globs for path in project.repo.glob(glob)), MAX_TEST_FILES)
-    named = {name for path in files for name in _PACKAGE.findall(project.text(path))}
+    return {name for path in files for name in _PACKAGE.findall(project.text(path))}
+
+
+def _without_unused(project: Project, command: str) -> str:
+    """Returns an install that leaves out the development packages which no test or runner's setting names."""
+    named = imported_by_tests(project)
     listed = manifest(project.repo).get("devDependencies", {})
     unused = [f"devDependencies[{name}]" for name in listed if name not in named and not _RUNS.search(name)]
     if not unused:

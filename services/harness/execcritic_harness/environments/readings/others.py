@@ -57,11 +57,15 @@ def maven(project: Project) -> Iterator[Reading]:
 
 def gradle(project: Project) -> Iterator[Reading]:
     """Yields the project's wrapper; the machine's Gradle; and the first on its Java."""
-    programs = ["./gradlew"] * project.has("gradlew") + ["gradle"]
+    programs = gradle_programs(project)
     for program, version in [*product(programs, [""]), *product(programs[:1], _java_versions(project))]:
         # Only `test` fetches all that tests need.
         install = f"{program} -q testClasses && {{ {program} -q --continue test --tests none || true; }}"
         yield Reading(_TRUST * bool(version) + install, version, f"{program} --offline test")
+
+
+def gradle_programs(project: Project) -> list[str]:
+    return ["./gradlew"] * project.has("gradlew") + ["gradle"]
 
 
 def _java_versions(project: Project) -> list[str]:
