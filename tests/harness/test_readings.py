@@ -21,9 +21,10 @@ NEEDS_SIX = {"tests/test_old.py": "import six\n\n\ndef test_it():\n    assert si
 THEN = datetime(2021, 3, 1, tzinfo=UTC)
 
 
-def workflow(*lines):
+def workflow(*lines, **matrix):
     steps = [{"uses": "actions/checkout@v4"}, *({"run": line} for line in lines)]
-    return {".github/workflows/ci.yml": json.dumps({"jobs": {"test": {"steps": steps}}})}
+    job = {"steps": steps, "strategy": {"matrix": matrix}}
+    return {".github/workflows/ci.yml": json.dumps({"jobs": {"test": job}})}
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,10 @@ def test_the_first_reading_is_what_the_project_says(tmp_path, reader, files, wor
         (python, {".python-version": "\ufeff3.12.1\r\n"}, "3.12"),
         (node, {".nvmrc": "v22.1\n"}, "22"),
         (node, {"package.json": '{"engines": {"node": ">=18.2"}}'}, ">=18"),
+        (node, workflow("npm run unit", node=["lts/*", 26, "24.x"]), ">=24"),
+        (node, {"package.json": '{"engines": {"node": ">=18"}}', **workflow("npm test", node=[22])}, ">=22"),
+        (node, workflow("npm publish", node=[24]), ""),
+        (node, workflow("npm test", node="${{ inputs.versions }}"), ""),
     ],
 )
 def test_the_version_is_the_projects_own_or_that_of_its_date(tmp_path, reader, files, version):

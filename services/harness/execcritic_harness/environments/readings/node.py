@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -125,10 +125,17 @@ def _without_unused(project: Project, command: str) -> str:
 
 
 def _version(project: Project) -> str:
-    """Returns the major version of Node that the project pins, or else the least that it allows."""
+    """Returns the major version of Node that is pinned, or else the least that is allowed and tested."""
     for name in (".nvmrc", ".node-version"):
         if pinned := re.match(r"v?(\d{1,3})\b", project.text(name).strip()):
             return pinned[1]
     engines = manifest(project.repo).get("engines")
-    least = re.match(r"\W*(\d{1,3})\b", str(engines.get("node"))) if isinstance(engines, dict) else None
-    return f">={least[1]}" if least else ""
+    allowed = [str(engines.get("node"))] if isinstance(engines, dict) else []
+    least = max(_least(allowed), _least(project.ci_matrix("node-version", "node")))
+    return f">={least}" if least else ""
+
+
+def _least(versions: Iterable[str]) -> int:
+    """Returns the lowest major version that any of them starts with, or 0."""
+    majors = (re.match(r"\W*(\d{1,3})\b", version) for version in versions)
+    return min((int(major[1]) for major in majors if major), default=0)

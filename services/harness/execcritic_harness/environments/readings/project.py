@@ -20,7 +20,7 @@ from execcritic_harness.sandbox.files import read_plain
 MAX_WORKFLOWS = 50
 MAX_CI_COMMANDS = 2000
 
-_RUNS_TESTS = re.compile(r"test|\b(tox|nox|rspec|phpunit|jest|mocha|ava|karma)\b", re.IGNORECASE)
+_RUNS_TESTS = re.compile(r"test|\b(unit|tox|nox|rspec|phpunit|jest|mocha|ava|karma)\b", re.IGNORECASE)
 _EXPRESSION = re.compile(r"\$\{\{[^{}]*\}\}")
 
 
@@ -63,6 +63,14 @@ class Project:
             starts = (n for n in range(len(words)) if tuple(words[n : n + len(call)]) == call)
             yield from (words[start + len(call) :] for start in islice(starts, 1))
 
+    def ci_matrix(self, *keys: str) -> Iterator[str]:
+        """Yields the values that the matrices of those jobs list under these keys."""
+        for _, strategy in self._ci_jobs():
+            with contextlib.suppress(LookupError, TypeError, AttributeError):
+                listed = (strategy["matrix"].get(key) for key in keys)
+                values = (value for some in listed if isinstance(some, list) for value in some[:100])
+                yield from (str(value) for value in values if isinstance(value, str | int | float))
+
     @cached_property
     def _ci_commands(self) -> list[list[str]]:
         """Leaves out each word that only the workflow's run could expand."""
@@ -73,9 +81,14 @@ class Project:
         return found
 
     def _ci_lines(self) -> Iterator[str]:
+        for script, _ in self._ci_jobs():
+            yield from re.split(r"\n|&&|;", _EXPRESSION.sub("$", script.replace("\\\n", " ")))
+
+    def _ci_jobs(self) -> Iterator[tuple[str, Any]]:
+        """Yields the script and the strategy of each job that runs tests."""
         for path in sorted(self.repo.glob(".github/workflows/*.y*ml"))[:MAX_WORKFLOWS]:
             with contextlib.suppress(yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError):
                 for job in islice(yaml.safe_load(self.text(path))["jobs"].values(), 50):
                     script = "\n".join(step.get("run", "")[:10_000] for step in job.get("steps", ())[:100])
                     if _RUNS_TESTS.search(script):
-                        yield from re.split(r"\n|&&|;", _EXPRESSION.sub("$", script.replace("\\\n", " ")))
+                        yield script, job.get("strategy")
