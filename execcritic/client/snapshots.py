@@ -1,4 +1,4 @@
-"""A local folder as a Base: a tar.gz whose hash depends only on the files' names, modes and bytes."""
+"""A local folder as a Base: a tar.gz of the files' names, modes and bytes, and of its version's tag."""
 
 import gzip
 import hashlib
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from execcritic.client.worktree import select
 from execcritic.errors import InputError
+from execcritic.git import tags
 from execcritic.private import create_private
 
 logger = logging.getLogger(__name__)
@@ -27,11 +28,12 @@ def snapshot(repo: Path, log: Path, own: Collection[Path] = ()) -> str:
         logger.warning(f"Left out of Base: {repo / name}: {reason}.")
     if not chosen.names:
         raise InputError(f"{repo} holds no files. Give the root of the repository.")
+    tag = tags.is_versioned_by_tags(repo) and tags.last_tag(repo)
     try:
         with (
             create_private(partial) as file,
             gzip.GzipFile("", "wb", 1, file, mtime=0) as zipped,
-            tarfile.open(fileobj=zipped, mode="w") as tar,
+            tarfile.open(fileobj=zipped, mode="w", pax_headers={tags.PAX_HEADER: tag} if tag else {}) as tar,
         ):
             for name in chosen.names:
                 _add(tar, repo / name, tarfile.TarInfo(name))

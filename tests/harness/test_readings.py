@@ -186,6 +186,42 @@ def test_a_lock_file_chooses_the_versions(driver, tmp_path):
     assert said == "1.15.0\n"
 
 
+TAGGED = """[build-system]
+requires = ["setuptools", "setuptools-scm"]
+[project]
+name = "calc"
+dynamic = ["version"]
+[tool.setuptools_scm]
+"""
+
+
+def tagged_twice(repo):
+    """Returns a commit that lies between v1.6.0 and v2.0.0, and leaves it checked out."""
+    commit(repo, "Start", {"pyproject.toml": TAGGED, "calc.py": ""})
+    git(repo, "tag", "v1.6.0")
+    base = commit(repo, "Go on", {"calc.py": "a = 1"})
+    git(repo, "tag", "latest")
+    commit(repo, "Fix", {"calc.py": "a = 2"})
+    git(repo, "tag", "v2.0.0")
+    git(repo, "checkout", "-q", base)
+    return base
+
+
+def test_a_project_that_takes_its_version_from_a_tag_gets_it_and_no_history(driver, tmp_path):
+    tagged_twice(tmp_path)
+    version = "python -c 'from importlib.metadata import version; print(version(\"calc\"))'"
+    workspace = driver.executor.open(driver.build(tmp_path))
+    assert driver.run(workspace, f"{version}; git log --all --format=%s").output == "1.6.0\nBase\n"
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_a_commit_comes_with_the_last_tag_before_it(driver, tmp_path, scheme):
+    base = GitCommit(url=f"{scheme}{tmp_path}/clone", commit=tagged_twice(tmp_path / "clone"))
+    (repo := tmp_path / "built/repo").parent.mkdir()
+    sources.materialise(Recipe(git=base), repo, driver.settings)
+    assert (sources.tag_of(repo), [*repo.parent.rglob("objects")]) == ("v1.6.0", [])
+
+
 def test_a_commit_comes_with_its_date_and_its_clones_own_submodules(driver, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("GIT_COMMITTER_DATE", THEN.isoformat())
     commit(secret := tmp_path / "secret", "Start", {"key": "1"})

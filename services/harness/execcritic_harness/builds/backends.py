@@ -71,7 +71,7 @@ def call(question: str, project: PythonProject, tree: PatchedTree, force: bool =
         "site": SITE,
         "force": force,
     }
-    # Base has no tags to take a version from.
+    # A patched tree would take another version from git.
     pretended = ("SETUPTOOLS_SCM_PRETEND_VERSION", "PBR_VERSION", "PDM_BUILD_SCM_VERSION")
     versions = shlex.join(f"{name}={project.version}" for name in pretended)
     return (

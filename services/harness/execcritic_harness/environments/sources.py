@@ -14,13 +14,14 @@ from urllib.parse import urljoin, urlsplit
 
 from execcritic import package_index
 from execcritic.errors import OperationalError
+from execcritic.git import tags
 from execcritic.settings import Settings
 from execcritic.v1.tasks_pb2 import GitCommit, Recipe, Sdist
 from execcritic_harness.environments import snapshots
 
 MAX_SUBMODULES = 100
 
-_DATE = "committed"
+_DATE, _TAG = "committed", "tag"
 
 log = logging.getLogger(__name__)
 
@@ -44,23 +45,34 @@ def date_of(repo: Path) -> datetime | None:
     return datetime.fromtimestamp(int(noted.read_text()), UTC) if noted.exists() else None
 
 
+def tag_of(repo: Path) -> str:
+    """Returns the last tag of the Base in a folder, if its project takes its version from that."""
+    noted = repo.with_name(_TAG)
+    return os.fsdecode(noted.read_bytes()) if noted.exists() else ""
+
+
 def materialise(recipe: Recipe, repo: Path, settings: Settings) -> None:
+    tag, seconds = "", settings.sandbox.build_seconds
     match recipe.WhichOneof("base"):
         case "sdist":
             _sdist(recipe.sdist, repo)
         case "git":
-            repo.with_name(_DATE).write_text(_git(recipe.git, repo, settings.sandbox.build_seconds))
+            repo.with_name(_DATE).write_text(_git(recipe.git, repo, seconds))
+            tag = _last_tag(recipe.git, repo, seconds) if tags.is_versioned_by_tags(repo) else ""
         case "snapshot_sha256":
             with (
                 snapshots.open_base(settings, recipe.snapshot_sha256) as file,
                 tarfile.open(fileobj=file) as tar,
             ):
                 unpack(tar, repo)
+                tag = tar.pax_headers.get(tags.PAX_HEADER, "")
         case _:
             raise BuildError(
                 "the task's Base is only an image, which needs Docker. Give --sandbox docker, "
                 "or give its `environment` an `sdist`, `path` or `git`."
             )
+    if tag:
+        repo.with_name(_TAG).write_bytes(os.fsencode(tag))
     # History could hold the fix.
     for folder, folders, _ in os.walk(repo):
         if ".git" in folders and not os.path.islink(f"{folder}/.git"):
@@ -104,13 +116,9 @@ def _git(base: GitCommit, repo: Path, seconds: int, depth: int = 3) -> str:
     `git archive` would drop what is marked export-ignore, often the tests.
     """
     repo.mkdir(exist_ok=True)
-    env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
 
     def git(*arguments: str, check: bool = True) -> str:
-        done = subprocess.run(
-            ["git", *arguments], cwd=repo, env=env, capture_output=True, timeout=seconds, check=False
-        )
+        done = _run_git(repo, seconds, *arguments)
         if check and done.returncode:
             said = done.stderr.decode(errors="replace").strip()[-500:]
             raise BuildError(f"cannot fetch {base.commit} from {base.url}: {said}. Check both.")
@@ -131,6 +139,21 @@ def _git(base: GitCommit, repo: Path, seconds: int, depth: int = 3) -> str:
                 continue
         log.warning("Base lacks the submodule %r. Check it out in a clone, and give that clone.", path)
     return git("log", "-1", "--no-show-signature", "--format=%ct")
+
+
+def _last_tag(base: GitCommit, repo: Path, seconds: int) -> str:
+    """Finds a commit's last tag in a clone of the history alone, which no sandbox sees."""
+    with tempfile.TemporaryDirectory(dir=repo.parent) as clone:
+        _run_git(repo, seconds, "clone", "--bare", "--shared", "--filter=tree:0", "--", base.url, clone)
+        return tags.last_tag(Path(clone), base.commit) if Path(clone, "HEAD").exists() else ""
+
+
+def _run_git(folder: Path, seconds: int, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    return subprocess.run(
+        ["git", *arguments], cwd=folder, env=env, capture_output=True, timeout=seconds, check=False
+    )
 
 
 def _submodule_url(parent: str, path: str, url: str) -> str:

@@ -14,7 +14,7 @@ from execcritic.text import uncoloured
 from execcritic.v1.tasks_pb2 import Recipe
 from execcritic_harness.builds.survey import ping, survey
 from execcritic_harness.environments.environment import BuildRequest, Environment
-from execcritic_harness.environments.sources import BuildError, InstallError
+from execcritic_harness.environments.sources import BuildError, InstallError, tag_of
 from execcritic_harness.environments.updates import DependencyUpdate, UninstallableError
 from execcritic_harness.sandbox import online
 from execcritic_harness.sandbox.interface import EXCHANGE, REPO, VENV, Outcome, SandboxJob
@@ -114,7 +114,10 @@ async def make_base(
     async def in_base(job: SandboxJob) -> Outcome:
         return await run(replace(job, env={**_GIT_ENV, **env}, files={**job.files, "tracked": tracked}))
 
-    steps = ["set -e", f"cd {REPO}", _BACKDATE, _COMMIT, f"(\n{script or ':'}\n)", _REQUIRE_EDITABLE]
+    steps = ["set -e", f"cd {REPO}", _BACKDATE, _COMMIT]
+    if tag := tag_of(request.repo):
+        steps.append(f"[ ! -e .git ] || git tag -fam Base -- {shlex.quote(tag)}")
+    steps += [f"(\n{script or ':'}\n)", _REQUIRE_EDITABLE]
     request.report("installing")
     log = request.settings.cache / FAILED_BUILDS / f"{request.folder.name}.log"
     await succeed(in_base, "the install", SandboxJob("\n".join(steps), seconds), log)
