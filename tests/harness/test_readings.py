@@ -174,6 +174,18 @@ def test_the_next_reading_is_tried_where_the_tests_cannot_load(driver, tmp_path)
     assert "1 tests passed" in built.trials[1]
 
 
+def test_the_proof_passes_over_tests_that_need_another_runtime(driver, tmp_path):
+    files = {"tests/e2e/test_site.py": "import selenium\n", "tests/test_a.py": "def test_it():\n    pass\n"}
+    (trial,) = driver.build(write_tree(tmp_path, files)).trials
+    assert "pytest tests/test_a.py`, 1 tests passed" in trial
+
+
+def test_an_install_without_scripts_still_runs_the_projects_own(tmp_path):
+    repo = write_tree(tmp_path, {"package.json": '{"scripts": {"prepare": "tsc"}}'})
+    loose = [one.install for one in node.readings(Project(repo)) if "--ignore-scripts" in one.install]
+    assert ["npm run prepare" in install for install in loose] == [True, True]
+
+
 def test_where_no_reading_works_the_error_names_the_cause_and_the_cure(driver, tmp_path):
     with pytest.raises(sources.BuildError, match=r"(?s)--install.*No module named 'six'"):
         driver.build(write_tree(tmp_path, NEEDS_SIX))

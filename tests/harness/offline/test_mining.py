@@ -33,7 +33,7 @@ def test_a_history_becomes_tasks_that_run(cli, models, tmp_path):
     commit(repo, "Divide\n\nFixes #12", {SOURCE: FIXED, "src/calc/extra.py": "UNTESTED = 1\n"})
     git(repo, "switch", "-q", "main")
     git(repo, "merge", "-q", "--no-ff", "topic")
-    commit(repo, "=Prose", {"README.md": "Sums\n"})
+    commit(repo, "=Prose", {"README.md": "Sums\n", ".github/workflows/run-tests.yml": "on: push\n"})
     commit(repo, "Only tests", {"tests/test_new.py": TEST + "# More\n"})
     commit(repo, "Tidy", {"tests/test_new.py": TEST, SOURCE: FIXED + "# Tidy\n"})
     commit(repo, "Huge", {"tests/test_new.py": "\n" * 3000, SOURCE: FIXED})

@@ -31,7 +31,7 @@ from execcritic_harness.environments.updates import DependencyUpdate
 from execcritic_harness.runners.registry import Runners
 from execcritic_harness.sandbox.backend import Sandbox
 
-LAYOUT = 10
+LAYOUT = 11
 """Part of the cache key. It changes whenever the same recipe would build something different."""
 
 ROOM_SECONDS = 5.0

@@ -1,5 +1,6 @@
 """Runs a few of a project's own tests on Base, to see that its environment serves them."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,9 @@ FILES = 4
 SECONDS = 120
 ERROR_CHARS = 1000
 
+_APART = re.compile(r"(^|/)(browser|bun|deno|e2e|integration|typescript)/")
+"""Folders whose tests usually need another runtime, a server or a build of their own."""
+
 
 async def prove(environment: Environment, execute: Callable[[str], Awaitable["Execution"]]) -> Proof:
     """Runs them together. One file that cannot load stops some runners, so then each runs alone."""
@@ -28,6 +32,7 @@ async def prove(environment: Environment, execute: Callable[[str], Awaitable["Ex
     runnable = sorted(
         filter(lambda path: runner.of_files([path]), tests), key=lambda p: (base / p).stat().st_size
     )
+    runnable = [path for path in runnable if not _APART.search(path)] or runnable
     # Small files are quick, and those that are far apart need different packages.
     small = sorted(runnable[: max(len(runnable) // 2, FILES)])
     chosen = small[:: max(len(small) // FILES, 1)][:FILES]

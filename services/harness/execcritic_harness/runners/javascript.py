@@ -45,6 +45,12 @@ class _Test(BaseModel):
     title: str
     status: str
     failures: list[str] | None = Field(default=None, alias="failureMessages")
+    meta: dict[str, object] = Field(default_factory=dict)
+
+    @property
+    def only_compiled(self) -> bool:
+        """Whether this is Vitest's type check of a test, which passes without running it."""
+        return self.status == "passed" and self.meta.get("typecheck") is True
 
 
 class _File(BaseModel):
@@ -135,7 +141,7 @@ class _LikeJest(JavaScript):
         records = []
         for file in _Results.model_validate_json(data).files:
             path = file.name.removeprefix(f"{REPO}/")
-            records += [_record(path, test) for test in file.tests]
+            records += [_record(path, test) for test in file.tests if not test.only_compiled]
             if file.message and not any(test.failures for test in file.tests):
                 records.append(Record(kind="collection", id=path, failure=failure_of(file.message)))
         return Report(records, True, run.canary)

@@ -98,8 +98,9 @@ def readings(project: Project) -> Iterator[Reading]:
     version = _version(project)
     yield Reading(own + first, version)
     yield Reading(own + second, version)
-    yield Reading(loose + first)
-    yield Reading(_without_unused(project, loose))
+    prepare = " && { npm run prepare || true; }" * ("prepare" in named)
+    yield Reading(loose + prepare + first)
+    yield Reading(_without_unused(project, loose) + prepare)
     # Node 2N has been the long-term release from October of the year 2013 + N.
     then = str(2 * (((project.date or datetime.now(UTC)) - timedelta(days=300)).year - 2013))
     yield Reading(own + first, then)

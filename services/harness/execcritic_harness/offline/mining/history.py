@@ -115,4 +115,5 @@ class History:
 def _may_be_test(path: str, layout: Layout) -> bool:
     file = PurePosixPath(path)
     in_folder = any(folder.match(name) for folder in file.parents for name in layout.test_folders)
-    return bool(_MAYBE_TEST.search(path)) or in_folder or matches(file.name, layout.test_files)
+    is_named_so = bool(_MAYBE_TEST.search(path)) and not path.startswith(".github/workflows/")
+    return is_named_so or in_folder or matches(file.name, layout.test_files)
