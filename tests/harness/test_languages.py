@@ -1,5 +1,6 @@
 """The rules of the gate and the rounds, under the runners of the other languages."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -12,7 +13,7 @@ from execcritic_harness.sandbox.interface import Outcome
 from support import diff, write_tree
 from support.harness import open_driver
 from support.more_projects import more_projects
-from support.projects import JAVA, PLUGINS, POM, RUST, RUST_SOURCE, SHELL, projects
+from support.projects import JAVA, PLUGINS, POM, RUST, RUST_SOURCE, SHELL, VITEST, projects
 from support.scripting_projects import NAMED, scripting_projects
 
 TAP = pytest.param(replace(SHELL, runner="shell", environment={"runner": "shell"}), id="plug-in")
@@ -74,6 +75,22 @@ def test_verdicts_and_feedback(driver, build, project):
         assert not passed
         assert expected in told
         assert "PLANTED" not in told
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("npm"), reason="npm is not installed")
+def test_vitests_type_check_of_a_test_is_not_a_run_of_it(driver, build):
+    files = {
+        "package.json": '{"devDependencies": {"vitest": "3.2.4", "typescript": "5.9.2"}}',
+        "tsconfig.json": '{"compilerOptions": {"allowJs": true, "skipLibCheck": true, "module": "preserve"}}',
+        "vitest.config.mjs": "export default {test: {typecheck: {enabled: true, include: ['*.test.js']}}};",
+    }
+    project = replace(VITEST, files=VITEST.files | files)
+    environment = build(project)
+    frozen = gate(driver, environment, project, project.check)
+    assert frozen.guarded, frozen.reason + frozen.output
+    assert driver.check(environment, frozen, project.source_patch(project.fixed))[0]
+    assert not driver.check(environment, frozen, project.source_patch(f"{project.fixed}boom();\n"))[0]
 
 
 def test_each_role_keeps_to_its_own_items_of_a_rust_file(driver, build):
