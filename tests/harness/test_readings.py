@@ -216,6 +216,7 @@ def tagged_twice(repo):
     commit(repo, "Fix", {"calc.py": "a = 2"})
     git(repo, "tag", "v2.0.0")
     git(repo, "checkout", "-q", base)
+    git(repo, "config", "uploadpack.allowFilter", "true")
     return base
 
 
